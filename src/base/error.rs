@@ -1,0 +1,240 @@
+//! The one error type: a cause, optionally a place in a file, and a next step.
+
+use std::fmt::{self, Display};
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use miette::{Diagnostic, LabeledSpan, NamedSource, SourceCode};
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// A file that a user wrote, kept so that errors can quote it.
+#[derive(Debug)]
+pub struct SourceFile {
+    path: PathBuf,
+    source: NamedSource<String>,
+}
+
+impl SourceFile {
+    pub fn new(path: &Path, shown_as: &str, text: String) -> Arc<Self> {
+        Arc::new(Self { path: path.to_owned(), source: NamedSource::new(shown_as, text) })
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub fn name(&self) -> &str {
+        self.source.name()
+    }
+
+    pub fn text(&self) -> &str {
+        self.source.inner()
+    }
+
+    /// Each line, with its place.
+    pub fn lines<'a>(self: &'a Arc<Self>) -> impl Iterator<Item = (&'a str, Place)> {
+        self.text().split('\n').scan(0, |start, line| {
+            let span = *start..*start + line.len();
+            *start = span.end + 1;
+            Some((line, Place { file: self.clone(), span }))
+        })
+    }
+}
+
+/// A span of a [`SourceFile`].
+#[derive(Debug, Clone)]
+pub struct Place {
+    pub file: Arc<SourceFile>,
+    pub span: Range<usize>,
+}
+
+impl Place {
+    /// Resolves a path written here, which is relative to the file that holds it.
+    pub fn resolve(&self, path: &str) -> PathBuf {
+        let folder = self.file.path().parent().unwrap_or(Path::new("."));
+        folder.join(path).components().collect()
+    }
+}
+
+/// A value, and where the user wrote it.
+#[derive(Debug, Clone)]
+pub struct Placed<T> {
+    pub value: T,
+    pub place: Place,
+}
+
+impl<T> std::ops::Deref for Placed<T> {
+    type Target = T;
+    fn deref(&self) -> &T {
+        &self.value
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
+pub enum Class {
+    #[default]
+    Failure,
+    /// The command line is wrong.
+    Misuse,
+    Interrupted,
+}
+
+#[derive(Debug, Clone)]
+pub struct Error(Box<Details>);
+
+#[derive(Debug, Clone, Default)]
+struct Details {
+    message: String,
+    help: Option<String>,
+    place: Option<Place>,
+    class: Class,
+    /// Further errors found in the same pass.
+    others: Vec<Error>,
+}
+
+impl Error {
+    pub fn new(message: impl Into<String>) -> Self {
+        Self(Box::new(Details { message: message.into(), ..Details::default() }))
+    }
+
+    pub fn interrupted() -> Self {
+        Self::new("interrupted").class(Class::Interrupted)
+    }
+
+    #[must_use]
+    pub fn help(mut self, help: impl Into<String>) -> Self {
+        self.0.help = Some(help.into());
+        self
+    }
+
+    /// Adds a next step, unless the error already has a more specific one.
+    #[must_use]
+    pub fn or_help(mut self, help: impl Into<String>) -> Self {
+        self.0.help.get_or_insert_with(|| help.into());
+        self
+    }
+
+    /// Points at a place, unless the error already has a more specific one.
+    #[must_use]
+    pub fn at(mut self, place: &Place) -> Self {
+        self.0.place.get_or_insert_with(|| place.clone());
+        self
+    }
+
+    #[must_use]
+    pub fn class(mut self, class: Class) -> Self {
+        self.0.class = class;
+        self
+    }
+
+    #[must_use]
+    pub fn within(mut self, context: impl Display) -> Self {
+        self.0.message = format!("{context}: {}", self.0.message);
+        self
+    }
+
+    pub fn is(&self, class: Class) -> bool {
+        self.0.class == class
+    }
+
+    /// Fails with all of `errors` at once, in file order, if there are any.
+    pub fn all(errors: Vec<Error>) -> Result<()> {
+        let mut errors: Vec<Error> = errors.into_iter().flat_map(Error::flatten).collect();
+        let position = |error: &Error| {
+            let place = error.0.place.as_ref();
+            (place.map(|place| (place.file.name().to_owned(), place.span.start)), error.0.message.clone())
+        };
+        errors.sort_by_cached_key(position);
+        errors.dedup_by(|a, b| position(a) == position(b));
+        let mut errors = errors.into_iter();
+        let Some(mut first) = errors.next() else { return Ok(()) };
+        first.0.others = errors.collect();
+        Err(first)
+    }
+
+    /// This error and those found with it, each on its own.
+    pub fn flatten(mut self) -> Vec<Error> {
+        let others = std::mem::take(&mut self.0.others);
+        std::iter::once(self).chain(others).collect()
+    }
+}
+
+/// Any standard error converts, with its chain of causes.
+impl<E: std::error::Error> From<E> for Error {
+    fn from(error: E) -> Self {
+        let mut message = error.to_string();
+        let mut cause = error.source();
+        while let Some(inner) = cause {
+            let text = inner.to_string();
+            if !message.contains(&text) {
+                message = format!("{message}: {text}");
+            }
+            cause = inner.source();
+        }
+        Self::new(message)
+    }
+}
+
+impl Display for Error {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(&self.0.message)
+    }
+}
+
+/// An [`Error`] as miette sees it. `Error` cannot itself be a standard error and convert from all of them.
+#[derive(Debug)]
+pub struct Rendered<'a>(pub &'a Error);
+
+impl Display for Rendered<'_> {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        Display::fmt(self.0, formatter)
+    }
+}
+
+impl std::error::Error for Rendered<'_> {}
+
+impl Diagnostic for Rendered<'_> {
+    fn help<'a>(&'a self) -> Option<Box<dyn Display + 'a>> {
+        Some(Box::new(self.0.0.help.as_ref()?))
+    }
+
+    fn source_code(&self) -> Option<&dyn SourceCode> {
+        Some(&self.0.0.place.as_ref()?.file.source)
+    }
+
+    fn labels(&self) -> Option<Box<dyn Iterator<Item = LabeledSpan> + '_>> {
+        let span = self.0.0.place.as_ref()?.span.clone();
+        Some(Box::new(std::iter::once(LabeledSpan::new_primary_with_span(None, span))))
+    }
+}
+
+pub trait Context<T> {
+    /// Says what was being done when the error happened.
+    fn context<C: Display>(self, context: impl FnOnce() -> C) -> Result<T>;
+
+    /// Names the file that an I/O error is about.
+    fn on_path(self, verb: &str, path: &Path) -> Result<T>
+    where
+        Self: Sized,
+    {
+        self.context(|| format!("cannot {verb} {}", path.display()))
+    }
+}
+
+impl<T, E: Into<Error>> Context<T> for Result<T, E> {
+    fn context<C: Display>(self, context: impl FnOnce() -> C) -> Result<T> {
+        self.map_err(|error| error.into().within(context()))
+    }
+}
+
+#[macro_export]
+macro_rules! error {
+    ($($argument:tt)*) => { $crate::base::error::Error::new(format!($($argument)*)) };
+}
+
+#[macro_export]
+macro_rules! bail {
+    ($($argument:tt)*) => { return Err($crate::error!($($argument)*)) };
+}

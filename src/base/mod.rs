@@ -1,0 +1,17 @@
+//! What every other module stands on. Nothing here knows of manifests, nodes or the cache.
+
+pub mod compression;
+pub mod digest;
+pub mod error;
+pub mod host;
+pub mod platform;
+pub mod pool;
+pub mod process;
+pub mod report;
+pub mod requirement;
+pub mod secret;
+pub mod text;
+pub mod zip;
+
+/// The time of every file that `mxb` makes: the start of 1980, the earliest that a zip can hold.
+pub const FIXED_TIME: u64 = 315_532_800;

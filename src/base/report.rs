@@ -1,0 +1,134 @@
+//! The one way to standard error: progress bars on a terminal, plain lines elsewhere. All text is scrubbed of secrets.
+
+use std::collections::BTreeSet;
+use std::fmt::Display;
+use std::io::Write;
+use std::sync::Mutex;
+use std::time::Duration;
+
+use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
+use miette::{GraphicalReportHandler, GraphicalTheme};
+
+use super::error::{Error, Rendered};
+use super::pool::locked;
+use super::secret::scrub;
+
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Style {
+    pub terminal: bool,
+    pub colour: bool,
+    pub quiet: bool,
+}
+
+pub struct Reporter {
+    style: Style,
+    bars: MultiProgress,
+    warned: Mutex<BTreeSet<String>>,
+}
+
+/// Work in progress. Its bar disappears when it is dropped.
+pub struct Progress(ProgressBar);
+
+impl Reporter {
+    pub fn new(style: Style) -> Self {
+        Self { style, bars: MultiProgress::new(), warned: Mutex::default() }
+    }
+
+    fn line(&self, text: &str) {
+        // A closed standard error must not stop a build.
+        let write = || drop(writeln!(std::io::stderr().lock(), "{}", scrub(text)));
+        if self.style.terminal { self.bars.suspend(write) } else { write() }
+    }
+
+    fn paint(&self, colour: u8, text: &str) -> String {
+        if self.style.colour { format!("\x1b[1;{colour}m{text}\x1b[0m") } else { text.to_owned() }
+    }
+
+    /// A line such as `   Building image.train`.
+    pub fn status(&self, verb: &str, message: impl Display) {
+        if !self.style.quiet {
+            self.line(&format!("{} {message}", self.paint(32, &format!("{verb:>11}"))));
+        }
+    }
+
+    pub fn note(&self, message: impl Display) {
+        if !self.style.quiet {
+            self.line(&format!("{} {message}", self.paint(36, "note:")));
+        }
+    }
+
+    /// Prints a warning, once.
+    pub fn warn(&self, message: impl Display) {
+        let message = message.to_string();
+        if locked(&self.warned).insert(message.clone()) {
+            self.line(&format!("{} {message}", self.paint(33, "warning:")));
+        }
+    }
+
+    /// A line that a run printed.
+    pub fn output(&self, origin: &str, line: &str) {
+        if !self.style.quiet {
+            self.line(&format!("{} {line}", self.paint(34, &format!("{origin} |"))));
+        }
+    }
+
+    pub fn error(&self, error: Error) {
+        const MOST_SHOWN: usize = 50;
+        let mut theme = if self.style.colour { GraphicalTheme::unicode() } else { GraphicalTheme::none() };
+        theme.characters.error = "error:".to_owned();
+        let handler = GraphicalReportHandler::new_themed(theme).with_wrap_lines(false).with_context_lines(1);
+        let errors = error.flatten();
+        for error in errors.iter().take(MOST_SHOWN) {
+            let mut text = String::new();
+            if handler.render_report(&mut text, &Rendered(error)).is_err() {
+                text = format!("error: {error}");
+            }
+            self.line(text.trim());
+        }
+        if errors.len() > 1 {
+            let shown = if errors.len() > MOST_SHOWN {
+                format!(", of which the first {MOST_SHOWN} are shown")
+            } else {
+                String::new()
+            };
+            self.line(&format!("{} errors{shown}", errors.len()));
+        }
+    }
+
+    /// Announces work, and on a terminal follows it: through `bytes` if that is known, else with a spinner.
+    pub fn progress(&self, verb: &str, message: impl Display, bytes: Option<u64>) -> Progress {
+        if !self.style.terminal || self.style.quiet {
+            self.status(verb, message);
+            return Progress::hidden();
+        }
+        let (bar, template) = match bytes {
+            Some(bytes) => {
+                (ProgressBar::new(bytes), "{prefix} [{bar:24}] {percent:>3}% {bytes_per_sec:>12} {wide_msg}")
+            }
+            None => (ProgressBar::new_spinner(), "{prefix} {spinner} {elapsed:>3} {wide_msg}"),
+        };
+        let style = ProgressStyle::with_template(template)
+            .unwrap_or_else(|_| ProgressStyle::default_bar())
+            .progress_chars("=> ");
+        let bar = bar.with_style(style).with_prefix(self.paint(36, &format!("{verb:>11}")));
+        let bar = self.bars.add(bar.with_message(scrub(&message.to_string()).into_owned()));
+        bar.enable_steady_tick(Duration::from_millis(100));
+        Progress(bar)
+    }
+}
+
+impl Progress {
+    pub fn hidden() -> Self {
+        Self(ProgressBar::hidden())
+    }
+
+    pub fn advance(&self, bytes: u64) {
+        self.0.inc(bytes);
+    }
+}
+
+impl Drop for Progress {
+    fn drop(&mut self) {
+        self.0.finish_and_clear();
+    }
+}

@@ -1,0 +1,203 @@
+//! The command line's grammar.
+
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand, ValueEnum};
+use jiff::Timestamp;
+
+/// Build MaxText's images and runs from one manifest and one lock.
+#[derive(Parser)]
+#[command(
+    name = "mxb",
+    version,
+    max_term_width = 100,
+    after_help = "A TARGET is an id (run.train), a bare name that is unique, or a glob. It brings its dependencies."
+)]
+pub struct Arguments {
+    #[command(flatten)]
+    pub global: Global,
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Global options")]
+pub struct Global {
+    /// The manifest [default: the nearest maxtext.toml]
+    #[arg(short, long, global = true, value_name = "MANIFEST")]
+    pub file: Option<PathBuf>,
+    /// Set a var
+    #[arg(long = "var", global = true, value_name = "NAME=VALUE", value_parser = assignment)]
+    pub vars: Vec<(String, String)>,
+    /// Fail if the lock would change
+    #[arg(long, global = true)]
+    pub locked: bool,
+    /// Make no request
+    #[arg(long, global = true)]
+    pub offline: bool,
+    /// Print one JSON document
+    #[arg(long, global = true)]
+    pub json: bool,
+    /// Print no progress, and none of a run's output
+    #[arg(short, long, global = true)]
+    pub quiet: bool,
+    /// How many cores to use, and how many local runs at once [default: every core]
+    #[arg(short, long, global = true, value_name = "N")]
+    pub jobs: Option<NonZeroUsize>,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Write a starting manifest
+    Init(Init),
+    /// Resolve what floats, keeping existing pins, and print the difference
+    Lock(Lock),
+    /// Say what `apply` would do, and why
+    Plan(Plan),
+    /// Build and run whatever is out of date
+    Apply(Apply),
+    /// Write an image to a folder
+    Export(Export),
+    /// Show the nodes and what each depends on
+    Graph(Graph),
+    /// Show why a package is in the lock
+    Why(Why),
+    /// Run a command in the locked environment
+    Exec(Exec),
+    /// Download all that `apply --offline` needs
+    Fetch(Targets),
+    /// Print a run's log
+    Logs(Logs),
+}
+
+#[derive(Args)]
+pub struct Targets {
+    /// [default: project.default, or else every node]
+    #[arg(value_name = "TARGET")]
+    pub targets: Vec<String>,
+}
+
+#[derive(Args)]
+pub struct Init {
+    /// Where to write it [default: the current folder]
+    pub folder: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct Lock {
+    /// [default: every node]
+    #[arg(value_name = "TARGET")]
+    pub targets: Vec<String>,
+    /// Resolve afresh: everything, or one package, node or `python`. May be repeated
+    #[arg(long, short = 'U', value_name = "NAME", num_args = 0..=1, action = clap::ArgAction::Append)]
+    pub upgrade: Option<Vec<String>>,
+    /// Resolve afresh, as on this date (2026-06-30) or at this time
+    #[arg(long, value_name = "DATE", value_parser = moment)]
+    pub as_of: Option<Timestamp>,
+}
+
+#[derive(Args)]
+pub struct Plan {
+    #[command(flatten)]
+    pub targets: Targets,
+    /// Exit with 3 if there is work to do
+    #[arg(long)]
+    pub exit_code: bool,
+    /// Plan as for `apply --rerun`
+    #[arg(long)]
+    pub rerun: bool,
+}
+
+#[derive(Args)]
+pub struct Apply {
+    #[command(flatten)]
+    pub targets: Targets,
+    /// After a failure, finish all that does not depend on it
+    #[arg(short, long)]
+    pub keep_going: bool,
+    /// Repeat the targeted runs, even if they have succeeded
+    #[arg(long)]
+    pub rerun: bool,
+    /// Never ask. Local work costs nothing and deletes nothing, so it needs no consent
+    #[arg(short, long)]
+    pub yes: bool,
+}
+
+#[derive(Args)]
+pub struct Export {
+    /// The images [default: all that the default targets need]
+    #[arg(value_name = "TARGET")]
+    pub targets: Vec<String>,
+    /// Write an OCI layout to this folder
+    #[arg(long, value_name = "DIR")]
+    pub oci: PathBuf,
+}
+
+#[derive(Args)]
+pub struct Graph {
+    /// [default: every node]
+    #[arg(value_name = "TARGET")]
+    pub targets: Vec<String>,
+    #[arg(long, value_enum, default_value_t = GraphFormat::Text)]
+    pub format: GraphFormat,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum GraphFormat {
+    Text,
+    Dot,
+    Mermaid,
+}
+
+#[derive(Args)]
+pub struct Why {
+    pub package: String,
+    /// [default: every set of wheels]
+    #[arg(value_name = "TARGET")]
+    pub targets: Vec<String>,
+}
+
+#[derive(Args)]
+#[command(override_usage = "mxb exec [TARGET] -- COMMAND...")]
+pub struct Exec {
+    /// A set of wheels, an image or a run (needless if there is one set of wheels), then the command
+    #[arg(value_name = "COMMAND", required = true, trailing_var_arg = true)]
+    pub words: Vec<String>,
+}
+
+#[derive(Args)]
+pub struct Logs {
+    /// [default: the run that started last]
+    #[arg(value_name = "RUN")]
+    pub target: Option<String>,
+    /// Keep printing until the run ends
+    #[arg(short, long)]
+    pub follow: bool,
+    /// An earlier attempt [default: the last]
+    #[arg(long, value_name = "N")]
+    pub attempt: Option<u32>,
+    // This takes the place of the global option, whose `-f` is `--follow` here.
+    /// The manifest [default: the nearest maxtext.toml]
+    #[arg(long, value_name = "MANIFEST")]
+    pub file: Option<PathBuf>,
+}
+
+fn assignment(text: &str) -> Result<(String, String), String> {
+    text.split_once('=')
+        .map(|(name, value)| (name.trim().to_owned(), value.to_owned()))
+        .ok_or_else(|| "write NAME=VALUE".to_owned())
+}
+
+/// A date means its end, in UTC.
+fn moment(text: &str) -> Result<Timestamp, String> {
+    let end_of_day = || {
+        text.parse::<jiff::civil::Date>()?
+            .at(23, 59, 59, 0)
+            .to_zoned(jiff::tz::TimeZone::UTC)
+            .map(|end| end.timestamp())
+    };
+    text.parse()
+        .or_else(|_| end_of_day())
+        .map_err(|_| "write a date such as 2026-06-30, or a time such as 2026-06-30T12:00:00Z".to_owned())
+}

@@ -1,0 +1,79 @@
+//! `mxb lock`, and how a lock's difference is shown.
+
+use serde_json::json;
+
+use super::Invocation;
+use super::arguments::Lock;
+use super::output::lines;
+use crate::base::error::Result;
+use crate::base::report::Reporter;
+use crate::base::text;
+use crate::lock::{self, Options};
+use crate::lockfile::diff::Change;
+use crate::manifest::{Kind, Manifest, NodeId, Selection};
+
+/// The nodes that have a part in the lock, among `targets` and their dependencies. Without targets, all that can be read.
+pub fn lockable(manifest: &Manifest, targets: &[String], reporter: &Reporter) -> Result<Selection> {
+    let has_section = |id: &NodeId| matches!(id.kind, Kind::Source | Kind::Wheels | Kind::Image);
+    let mut nodes = if targets.is_empty() {
+        manifest.graph.order().to_vec()
+    } else {
+        manifest.graph.closure(&manifest.find_all(targets)?)
+    };
+    nodes.retain(has_section);
+    if targets.is_empty() {
+        nodes.retain(|id| {
+            let needed: Vec<NodeId> =
+                manifest.graph.dependencies(id).filter(|_| id.kind == Kind::Wheels).chain([id]).cloned().collect();
+            manifest
+                .require_set(&needed)
+                .inspect_err(|error| reporter.warn(format!("{id} is not locked, because {error}")))
+                .is_ok()
+        });
+    } else {
+        manifest.require_set(&nodes)?;
+    }
+    Ok(Selection { targets: nodes.clone(), nodes })
+}
+
+pub fn run(invocation: &Invocation<'_>, arguments: &Lock) -> Result<()> {
+    let selection = lockable(invocation.manifest, &arguments.targets, invocation.session.reporter)?;
+    let options = Options {
+        locked: invocation.global.locked,
+        upgrade: arguments.upgrade.clone(),
+        as_of: arguments.as_of,
+        prune: arguments.targets.is_empty(),
+    };
+    let (lock, changes) = lock::update(invocation.tools, &selection.nodes, &options)?;
+    // Even a lock with nothing in it is written, so that there is a file to commit.
+    if !invocation.manifest.lockfile.exists() && !options.locked {
+        lock.write(&invocation.manifest.lockfile)?;
+    }
+    let section = |changes: &[Change]| {
+        lines([changes[0].node.clone()].into_iter().chain(changes.iter().map(|change| format!("  {change}"))))
+    };
+    let text = || {
+        if changes.is_empty() {
+            "The lock is up to date.\n".to_owned()
+        } else {
+            changes.chunk_by(|a, b| a.node == b.node).map(section).collect()
+        }
+    };
+    invocation.output.print(text, || json!({ "changes": changes }))
+}
+
+/// Tells of the changes that another command made on its way.
+pub fn announce(reporter: &Reporter, changes: &[Change]) {
+    for changes in changes.chunk_by(|a, b| a.node == b.node) {
+        let shown: Vec<String> = changes.iter().map(ToString::to_string).collect();
+        let is_new = changes.len() > 8 && changes.iter().all(|change| change.old.is_none());
+        reporter.status(
+            "Locked",
+            format!(
+                "{}: {}",
+                changes[0].node,
+                if is_new { format!("{} packages", shown.len()) } else { text::list(&shown, 8) }
+            ),
+        );
+    }
+}

@@ -1,0 +1,45 @@
+//! Standard output.
+
+use std::io::{ErrorKind, Write};
+
+use serde_json::{Value, json};
+
+use crate::base::error::{Context, Result};
+use crate::base::secret::scrub;
+
+const JSON_FORMAT: u32 = 1;
+
+#[derive(Clone, Copy)]
+pub struct Output {
+    pub json: bool,
+}
+
+impl Output {
+    /// Prints a command's result: `text`, or under `--json` the fields of `document` after the format.
+    pub fn print(self, text: impl FnOnce() -> String, document: impl FnOnce() -> Value) -> Result<()> {
+        let printed = if self.json {
+            let mut whole = json!({ "format": JSON_FORMAT });
+            for (name, value) in document().as_object_mut().map(std::mem::take).unwrap_or_default() {
+                whole[name] = value;
+            }
+            format!("{whole:#}\n")
+        } else {
+            text()
+        };
+        write(scrub(&printed).as_bytes()).map(drop)
+    }
+}
+
+/// False once the reader has gone, as after `| head`, which is no error.
+pub fn write(bytes: &[u8]) -> Result<bool> {
+    let mut stdout = std::io::stdout().lock();
+    match stdout.write_all(bytes).and_then(|()| stdout.flush()) {
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(false),
+        other => other.map(|()| true).context(|| "cannot write to standard output"),
+    }
+}
+
+/// Ends each item with a newline.
+pub fn lines(items: impl IntoIterator<Item = String>) -> String {
+    items.into_iter().map(|item| item.trim_end().to_owned() + "\n").collect()
+}

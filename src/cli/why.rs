@@ -1,0 +1,86 @@
+//! `mxb why`: the packages that lead to one package.
+
+use std::collections::{HashMap, VecDeque};
+
+use serde_json::{Value, json};
+
+use super::Invocation;
+use super::arguments::Why;
+use super::lock::lockable;
+use super::output::lines;
+use crate::base::error::Result;
+use crate::base::requirement::bracketed;
+use crate::base::text;
+use crate::error;
+use crate::lockfile::{LockedWheels, Package};
+use crate::manifest::Kind;
+use crate::python::Policy;
+
+pub fn run(invocation: &Invocation<'_>, arguments: &Why) -> Result<()> {
+    let mut selection = lockable(invocation.manifest, &arguments.targets, invocation.session.reporter)?;
+    selection.nodes.retain(|id| id.kind != Kind::Image);
+    let project = invocation.project(&selection, false)?;
+    let name = Policy::package_name(&arguments.package).unwrap_or_else(|| arguments.package.clone());
+    let sets = selection
+        .nodes
+        .iter()
+        .filter(|id| id.kind == Kind::Wheels)
+        .filter_map(|id| Some((id, project.lock.wheels.get(&id.name)?)));
+    let found: Vec<_> = sets
+        .clone()
+        .filter_map(|(id, set)| {
+            set.packages.iter().find(|package| package.name == name).map(|package| (id, package, chains(set, package)))
+        })
+        .collect();
+    if found.is_empty() {
+        let near = text::nearest(&name, sets.flat_map(|(_, set)| set.packages.iter().map(|package| &package.name)));
+        let help =
+            near.map_or("to install it, add it to `requirements`".to_owned(), |near| format!("did you mean `{near}`?"));
+        return Err(error!("no locked package is named `{name}`").help(help));
+    }
+    let label = |package: &&Package| format!("{}{} {}", package.name, bracketed(&package.extras), package.version);
+    let text = || {
+        lines(found.iter().flat_map(|(id, package, chains)| {
+            let origin = package
+                .index
+                .as_ref()
+                .map(|index| format!("the index `{index}`"))
+                .or(package.url.clone())
+                .unwrap_or_default();
+            let pin = package.pin.as_ref().map(|pin| format!(", pinned to {pin}")).unwrap_or_default();
+            let chains = chains
+                .iter()
+                .map(move |chain| format!("  {id} -> {}", chain.iter().map(label).collect::<Vec<_>>().join(" -> ")));
+            let overrides = package.overrides.iter().map(|range| format!("  locked although {range}"));
+            [format!("{} is in {id}, from {origin}{pin}", label(package))].into_iter().chain(chains).chain(overrides)
+        }))
+    };
+    let entry = |(id, package, chains): &(_, &Package, Vec<Vec<&Package>>)| {
+        let chains: Vec<Vec<&String>> =
+            chains.iter().map(|chain| chain.iter().map(|link| &link.name).collect()).collect();
+        json!({ "id": id, "version": package.version, "index": package.index, "url": package.url, "pin": package.pin, "overrides": package.overrides, "chains": chains })
+    };
+    invocation.output.print(text, || json!({ "package": name, "wheels": found.iter().map(entry).collect::<Value>() }))
+}
+
+/// For each package that requires `target`, the shortest chain to it from a requirement of the manifest.
+fn chains<'a>(set: &'a LockedWheels, target: &'a Package) -> Vec<Vec<&'a Package>> {
+    let by_name: HashMap<&String, &Package> = set.packages.iter().map(|package| (&package.name, package)).collect();
+    let mut queue: VecDeque<Vec<&Package>> =
+        set.requested.iter().filter_map(|name| Some(vec![*by_name.get(name)?])).collect();
+    let (mut seen, mut chains): (Vec<&String>, _) = (set.requested.iter().collect(), Vec::new());
+    while let Some(chain) = queue.pop_front() {
+        let last = chain[chain.len() - 1];
+        if last.name == target.name {
+            chains.push(chain);
+            continue;
+        }
+        for next in last.dependencies.iter().filter_map(|name| by_name.get(name)) {
+            if next.name == target.name || !seen.contains(&&next.name) {
+                seen.push(&next.name);
+                queue.push_back([&chain[..], &[next]].concat());
+            }
+        }
+    }
+    chains
+}

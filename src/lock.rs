@@ -1,0 +1,199 @@
+//! Brings the lock up to date with the manifest. A section whose fingerprint still matches costs no request.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+
+use crate::base::digest::{Digest, Fields};
+use crate::base::error::{Class, Context, Error, Result};
+use crate::base::text;
+use crate::image::base;
+use crate::lockfile::diff::{self, Change};
+use crate::lockfile::{Lock, LockedImage};
+use crate::manifest::spec::Spec;
+use crate::manifest::{Kind, Manifest, NodeId};
+use crate::python::{self, Inputs, Policy, Tools};
+use crate::{error, source};
+
+#[derive(Debug, Clone, Default)]
+pub struct Options {
+    /// Fail if the lock would change.
+    pub locked: bool,
+    /// What to resolve afresh: nodes and packages by name, or everything if the list is empty.
+    pub upgrade: Option<Vec<String>>,
+    pub as_of: Option<Timestamp>,
+    /// Drop the sections of nodes that have left the manifest.
+    pub prune: bool,
+}
+
+/// What `--upgrade` and `--as-of` set free.
+struct Freed {
+    everything: bool,
+    nodes: Vec<NodeId>,
+    packages: Vec<String>,
+}
+
+/// Updates the sections of `nodes`, which come dependencies first, and leaves the others alone.
+pub fn update(tools: &Tools<'_>, nodes: &[NodeId], options: &Options) -> Result<(Lock, Vec<Change>)> {
+    let (session, manifest) = (tools.session, tools.manifest);
+    let lock = Lock::read(&manifest.lockfile)?;
+    let freed = Freed::new(manifest, &lock, nodes, options)?;
+    let mut stale = if options.prune { orphans(manifest, &lock) } else { Vec::new() };
+    for id in nodes {
+        if fingerprint(tools, &lock, id).context(|| id)? != stored_fingerprint(&lock, id) {
+            stale.push(id.clone());
+        }
+    }
+    if stale.is_empty() && options.upgrade.is_none() && options.as_of.is_none() {
+        return Ok((lock, Vec::new()));
+    } else if options.locked && !stale.is_empty() {
+        return Err(refusal(manifest, &stale.iter().map(ToString::to_string).collect::<Vec<_>>()));
+    }
+    // Another process may be locking other targets of the same project.
+    let _guard = session.store.lock(&Fields::new().set("path", manifest.lockfile.display()).key("lockfile/1"))?;
+    let old = Lock::read(&manifest.lockfile)?;
+    let mut lock = old.clone();
+    orphans(manifest, &old).iter().filter(|_| options.prune).for_each(|id| remove(&mut lock, id));
+    nodes.iter().try_for_each(|id| {
+        refresh(tools, &mut lock, id, &freed, options.as_of).context(|| format!("cannot lock {id}"))
+    })?;
+    let changes = diff::changes(&old, &lock);
+    if lock != old {
+        if options.locked {
+            return Err(refusal(
+                manifest,
+                &changes.iter().map(|change| format!("{} {change}", change.node)).collect::<Vec<_>>(),
+            ));
+        }
+        lock.write(&manifest.lockfile)?;
+    }
+    Ok((lock, changes))
+}
+
+fn refusal(manifest: &Manifest, causes: &[String]) -> Error {
+    let state = if manifest.lockfile.exists() { "is out of date" } else { "does not exist" };
+    let error = error!(
+        "{} {state}, and --locked was given; it would change for {}",
+        manifest.lockfile.display(),
+        text::list(causes, 10)
+    );
+    error.help("run `mxb lock`, and commit the result")
+}
+
+fn fingerprint(tools: &Tools<'_>, lock: &Lock, id: &NodeId) -> Result<Option<Digest>> {
+    Ok(match &tools.manifest.node(id).spec {
+        Spec::Source(spec) => source::fingerprint(spec),
+        Spec::Image(spec) => base::fingerprint(spec),
+        Spec::Wheels(_) => Some(Inputs::fingerprint(tools, lock, id)?),
+        _ => None,
+    })
+}
+
+fn stored_fingerprint(lock: &Lock, id: &NodeId) -> Option<Digest> {
+    match id.kind {
+        Kind::Source => lock.source.get(&id.name).map(|section| section.fingerprint),
+        Kind::Image => lock.image.get(&id.name).map(|section| section.fingerprint),
+        Kind::Wheels => lock.wheels.get(&id.name).map(|section| section.fingerprint),
+        _ => None,
+    }
+}
+
+fn remove(lock: &mut Lock, id: &NodeId) {
+    match id.kind {
+        Kind::Source => drop(lock.source.remove(&id.name)),
+        Kind::Image => drop(lock.image.remove(&id.name)),
+        Kind::Wheels => drop(lock.wheels.remove(&id.name)),
+        _ => {}
+    }
+}
+
+fn orphans(manifest: &Manifest, lock: &Lock) -> Vec<NodeId> {
+    fn ids<T>(kind: Kind, sections: &BTreeMap<String, T>) -> impl Iterator<Item = NodeId> {
+        sections.keys().map(move |name| NodeId::new(kind, name))
+    }
+    // A matrix that lacks a var has no members yet, but the lock may know them.
+    let awaited = |id: &NodeId| {
+        let mut tables = id.name.match_indices('-').map(|(dash, _)| NodeId::new(id.kind, &id.name[..dash]));
+        tables.any(|table| manifest.contains(&table) && matches!(manifest.node(&table).spec, Spec::Unset(_)))
+    };
+    let all =
+        ids(Kind::Source, &lock.source).chain(ids(Kind::Image, &lock.image)).chain(ids(Kind::Wheels, &lock.wheels));
+    all.filter(|id| !manifest.contains(id) && !awaited(id)).collect()
+}
+
+fn refresh(tools: &Tools<'_>, lock: &mut Lock, id: &NodeId, freed: &Freed, as_of: Option<Timestamp>) -> Result<()> {
+    let Some(fingerprint) = fingerprint(tools, lock, id)? else {
+        remove(lock, id);
+        return Ok(());
+    };
+    let (session, is_freed) = (tools.session, freed.everything || freed.nodes.contains(id));
+    let holds_freed = id.kind == Kind::Wheels && freed.packages.iter().any(|name| holds(lock, id, name));
+    if stored_fingerprint(lock, id) == Some(fingerprint) && !is_freed && !holds_freed {
+        return Ok(());
+    }
+    match &tools.manifest.node(id).spec {
+        Spec::Source(spec) => {
+            let locked =
+                source::resolve(session, spec, fingerprint, as_of).map_err(|error| error.at(&spec.origin.place))?;
+            lock.source.insert(id.name.clone(), locked);
+        }
+        Spec::Image(spec) => {
+            if as_of.is_some() {
+                session
+                    .reporter
+                    .warn(format!("--as-of cannot limit the base of {id}: a registry keeps no history of a tag"));
+            }
+            let base = base::resolve(session, spec).map_err(|error| error.at(&spec.base.place))?;
+            lock.image.insert(id.name.clone(), LockedImage { fingerprint, base });
+        }
+        _ => {
+            let policy = Policy {
+                upgrade_all: is_freed,
+                upgrade: freed.packages.clone(),
+                as_of: as_of.filter(|_| is_freed || holds_freed),
+            };
+            let locked = python::resolve(tools, lock, id, fingerprint, &policy)
+                .map_err(|error| error.at(&tools.manifest.node(id).place))?;
+            lock.wheels.insert(id.name.clone(), locked);
+        }
+    }
+    Ok(())
+}
+
+fn package_names<'a>(lock: &'a Lock, id: &NodeId) -> impl Iterator<Item = &'a str> {
+    let section = lock.wheels.get(&id.name).filter(|_| id.kind == Kind::Wheels);
+    section
+        .into_iter()
+        .flat_map(|section| section.packages.iter().map(|package| package.name.as_str()).chain(["python"]))
+}
+
+fn holds(lock: &Lock, id: &NodeId, name: &str) -> bool {
+    package_names(lock, id).any(|own| own == name)
+}
+
+impl Freed {
+    fn new(manifest: &Manifest, lock: &Lock, nodes: &[NodeId], options: &Options) -> Result<Self> {
+        let everything = options.upgrade.as_ref().map_or(options.as_of.is_some(), Vec::is_empty);
+        let mut freed = Self { everything, nodes: Vec::new(), packages: Vec::new() };
+        for name in options.upgrade.iter().flatten() {
+            let package = Policy::package_name(name).filter(|package| nodes.iter().any(|id| holds(lock, id, package)));
+            // A name that is both, as `maxtext` often is, frees the package and the source, but not a whole set of wheels.
+            let named =
+                manifest.find(name).unwrap_or_else(|_| nodes.iter().filter(|id| id.name == *name).cloned().collect());
+            let named: Vec<NodeId> =
+                named.into_iter().filter(|id| package.is_none() || id.kind == Kind::Source).collect();
+            if package.is_none() && named.is_empty() {
+                let known =
+                    nodes.iter().flat_map(|id| package_names(lock, id).map(str::to_owned).chain([id.to_string()]));
+                let help = text::nearest(name, known)
+                    .map_or("name a locked package, `python`, or a node".to_owned(), |near| {
+                        format!("did you mean `{near}`?")
+                    });
+                return Err(error!("the lock has nothing named `{name}` to upgrade").help(help).class(Class::Misuse));
+            }
+            freed.packages.extend(package);
+            freed.nodes.extend(named);
+        }
+        Ok(freed)
+    }
+}

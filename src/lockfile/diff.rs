@@ -1,0 +1,88 @@
+//! What changed between two locks, by meaning.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::{self, Display};
+
+use serde::Serialize;
+
+use super::{Lock, Package};
+
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct Change {
+    pub node: String,
+    /// A package, `commit`, `base` and so on.
+    pub name: String,
+    pub old: Option<String>,
+    pub new: Option<String>,
+}
+
+/// A thing's version, and the details that tell two things of one version apart.
+type Facts = BTreeMap<(String, String), (String, Vec<String>)>;
+
+fn facts(lock: &Lock) -> Facts {
+    let mut facts = Facts::new();
+    for (name, source) in &lock.source {
+        let node = format!("source.{name}");
+        facts.extend(
+            source.commit.iter().map(|commit| ((node.clone(), "commit".to_owned()), (commit.clone(), Vec::new()))),
+        );
+        facts
+            .extend(source.hash.iter().map(|hash| ((node.clone(), "hash".to_owned()), (hash.to_string(), Vec::new()))));
+    }
+    for (name, image) in &lock.image {
+        facts.insert((format!("image.{name}"), "base".to_owned()), (image.base.to_string(), Vec::new()));
+    }
+    for (name, wheels) in &lock.wheels {
+        let node = format!("wheels.{name}");
+        for part in &wheels.interpreter {
+            let name = if part.name == "python" { part.name.clone() } else { format!("python's {}", part.name) };
+            facts.insert((node.clone(), name), (part.version.clone(), vec![part.file.clone(), part.hash.short()]));
+        }
+        for package in &wheels.packages {
+            facts.insert((node.clone(), package.name.clone()), describe(package));
+            for tool in package.build.iter().flat_map(|build| &build.requires) {
+                facts.insert(
+                    (node.clone(), format!("{}'s build requirement {}", package.name, tool.name)),
+                    describe(tool),
+                );
+            }
+        }
+    }
+    facts
+}
+
+fn describe(package: &Package) -> (String, Vec<String>) {
+    let details = [
+        package.index.as_ref().map(|index| format!("from {index}")).or(package.url.clone()),
+        package.commit.clone().or(package.file.clone()),
+        package.hash.map(|hash| hash.short()),
+        package.wheel().map(|wheel| format!("built as {}", wheel.hash.short())),
+    ];
+    (package.version.clone(), details.into_iter().map(Option::unwrap_or_default).collect())
+}
+
+pub fn changes(old: &Lock, new: &Lock) -> Vec<Change> {
+    let (old, new) = (facts(old), facts(new));
+    let keys: BTreeSet<_> = old.keys().chain(new.keys()).collect();
+    let change = |key: &(String, String)| {
+        let (old, new) = match (old.get(key), new.get(key)) {
+            (Some((version, old)), Some((same, new))) if version == same => {
+                let (old, new) = old.iter().zip(new).find(|(old, new)| old != new)?;
+                (Some(format!("{version} ({old})")), Some(format!("{version} ({new})")))
+            }
+            (old, new) => (old.map(|(version, _)| version.clone()), new.map(|(version, _)| version.clone())),
+        };
+        Some(Change { node: key.0.clone(), name: key.1.clone(), old, new })
+    };
+    keys.into_iter().filter_map(change).collect()
+}
+
+impl Display for Change {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (&self.old, &self.new) {
+            (Some(old), Some(new)) => write!(formatter, "~ {} {old} -> {new}", self.name),
+            (Some(old), None) => write!(formatter, "- {} {old}", self.name),
+            (None, new) => write!(formatter, "+ {} {}", self.name, new.as_deref().unwrap_or("")),
+        }
+    }
+}

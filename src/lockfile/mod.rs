@@ -1,0 +1,216 @@
+//! The lock as it is stored: sorted TOML with a format version, and a fingerprint in each section.
+//!
+//! It holds no time, local path, credential or index address. A file is found again by name, and proven by its hash.
+
+pub mod diff;
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use crate::base::digest::Digest;
+use crate::base::error::{Place, Result, SourceFile};
+use crate::base::platform::Platform;
+use crate::base::text;
+use crate::error;
+use crate::store::{Blob, files};
+
+pub const FORMAT: u32 = 1;
+const HEADER: &str = "# Written by `mxb lock`. Commit this file, and let mxb edit it.\n";
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Lock {
+    format: u32,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub source: BTreeMap<String, LockedSource>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub image: BTreeMap<String, LockedImage>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub wheels: BTreeMap<String, LockedWheels>,
+}
+
+impl Default for Lock {
+    fn default() -> Self {
+        Self { format: FORMAT, source: BTreeMap::new(), image: BTreeMap::new(), wheels: BTreeMap::new() }
+    }
+}
+
+/// A git source has a commit; a URL source has a hash and size.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct LockedSource {
+    pub fingerprint: Digest,
+    pub commit: Option<String>,
+    pub hash: Option<Digest>,
+    pub size: Option<u64>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct LockedImage {
+    pub fingerprint: Digest,
+    /// The manifest of the base, for the image's platform.
+    pub base: Digest,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct LockedWheels {
+    pub fingerprint: Digest,
+    /// The interpreter's full version.
+    pub python: String,
+    pub platform: Platform,
+    pub glibc: String,
+    pub resolution: String,
+    pub resolver: String,
+    /// The packages that the manifest asks for by name.
+    pub requested: Vec<String>,
+    pub interpreter: Vec<CondaPackage>,
+    #[serde(default, rename = "package", skip_serializing_if = "Vec::is_empty")]
+    pub packages: Vec<Package>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct CondaPackage {
+    pub name: String,
+    pub version: String,
+    /// Its path below the channel.
+    pub file: String,
+    pub hash: Digest,
+    pub size: u64,
+}
+
+/// A package comes from an `index` or a `url`. It is a `file` with a `hash` and `size`, or a git `commit`.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Package {
+    pub name: String,
+    pub version: String,
+    pub index: Option<String>,
+    pub url: Option<String>,
+    pub commit: Option<String>,
+    pub file: Option<String>,
+    pub hash: Option<Digest>,
+    pub size: Option<u64>,
+    /// The pin that chose it.
+    pub pin: Option<String>,
+    /// The declared ranges that it is outside of.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub overrides: Vec<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub extras: Vec<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub dependencies: Vec<String>,
+    /// Present for a source package.
+    pub build: Option<Build>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Build {
+    /// Covers the settings that the build ran with.
+    pub settings: Option<Digest>,
+    /// What the build gives. Absent if it was not run, or is not reproducible.
+    pub wheel: Option<WheelFile>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub requires: Vec<Package>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct WheelFile {
+    pub file: String,
+    pub hash: Digest,
+    pub size: u64,
+}
+
+impl WheelFile {
+    pub fn blob(&self) -> Blob {
+        Blob { digest: self.hash, size: self.size }
+    }
+}
+
+impl CondaPackage {
+    pub fn blob(&self) -> Blob {
+        Blob { digest: self.hash, size: self.size }
+    }
+}
+
+impl LockedSource {
+    pub fn blob(&self) -> Option<Blob> {
+        Some(Blob { digest: self.hash?, size: self.size? })
+    }
+}
+
+impl Package {
+    /// The file that is downloaded.
+    pub fn blob(&self) -> Option<Blob> {
+        Some(Blob { digest: self.hash?, size: self.size? })
+    }
+
+    /// The wheel that is installed, if the lock knows it.
+    pub fn wheel(&self) -> Option<WheelFile> {
+        match &self.build {
+            Some(build) => build.wheel.clone(),
+            None => Some(WheelFile { file: self.file.clone()?, hash: self.hash?, size: self.size? }),
+        }
+    }
+
+    fn is_whole(&self) -> bool {
+        let located = self.index.is_some() != self.url.is_some();
+        let file = self.file.as_ref().is_some_and(|file| !file.contains('/')) && self.blob().is_some();
+        let parts = self.build.iter().flat_map(|build| &build.requires).all(Package::is_whole);
+        located && parts && (file || (self.commit.is_some() && self.build.is_some()))
+    }
+}
+
+impl Lock {
+    /// A lock that does not exist is empty.
+    pub fn read(path: &Path) -> Result<Self> {
+        if !path.exists() {
+            return Ok(Self::default());
+        }
+        let file = SourceFile::new(path, &path.display().to_string(), text::read(path)?);
+        let remedy = "restore it from git, or delete it and run `mxb lock` to resolve everything again";
+        let newer = |format: u32| {
+            error!("{} has format {format}, and this mxb reads format {FORMAT}", path.display())
+                .help("install a newer mxb")
+        };
+        let stored: Self = toml::from_str(file.text()).map_err(|problem| {
+            #[derive(Deserialize)]
+            struct Head {
+                format: u32,
+            }
+            match toml::from_str(file.text()) {
+                Ok(Head { format }) if format > FORMAT => newer(format),
+                _ => {
+                    let cause = if file.text().contains("\n<<<<<<<") {
+                        "it holds git conflict markers"
+                    } else {
+                        problem.message()
+                    };
+                    error!("the lock is damaged: {cause}")
+                        .at(&Place { file: file.clone(), span: problem.span().unwrap_or(0..0) })
+                        .help(remedy)
+                }
+            }
+        })?;
+        if stored.format != FORMAT {
+            return Err(newer(stored.format));
+        }
+        match stored.wheels.values().flat_map(|wheels| &wheels.packages).find(|package| !package.is_whole()) {
+            Some(package) => {
+                Err(error!("{} is damaged: the entry of `{}` is incomplete", path.display(), package.name).help(remedy))
+            }
+            None => Ok(stored),
+        }
+    }
+
+    pub fn write(&self, path: &Path) -> Result<()> {
+        let body = toml::to_string_pretty(self)?;
+        files::write(path, format!("{HEADER}{body}").as_bytes())
+    }
+}

@@ -1,0 +1,21 @@
+//! `mxb`, a declarative build system for MaxText. `docs/architecture.md` maps these modules.
+
+mod apply;
+mod base;
+mod cli;
+mod image;
+mod lock;
+mod lockfile;
+mod manifest;
+mod plan;
+mod project;
+mod python;
+mod remote;
+mod run;
+mod session;
+mod source;
+mod store;
+
+fn main() -> std::process::ExitCode {
+    cli::main()
+}

@@ -1,0 +1,80 @@
+//! The names of nodes.
+
+use std::fmt::{self, Display};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Kind {
+    Index,
+    Source,
+    Wheels,
+    Image,
+    Run,
+}
+
+impl Kind {
+    pub const ALL: [Kind; 5] = [Kind::Index, Kind::Source, Kind::Wheels, Kind::Image, Kind::Run];
+
+    pub fn word(self) -> &'static str {
+        match self {
+            Kind::Index => "index",
+            Kind::Source => "source",
+            Kind::Wheels => "wheels",
+            Kind::Image => "image",
+            Kind::Run => "run",
+        }
+    }
+
+    pub fn from_word(word: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|kind| kind.word() == word)
+    }
+}
+
+impl Display for Kind {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(self.word())
+    }
+}
+
+/// `kind.name`.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct NodeId {
+    pub kind: Kind,
+    pub name: String,
+}
+
+impl NodeId {
+    pub fn new(kind: Kind, name: impl Into<String>) -> Self {
+        Self { kind, name: name.into() }
+    }
+
+    pub fn parse(text: &str) -> Option<Self> {
+        let (kind, name) = text.split_once('.')?;
+        Some(Self::new(Kind::from_word(kind)?, name))
+    }
+}
+
+impl Display for NodeId {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.pad(&format!("{}.{}", self.kind, self.name))
+    }
+}
+
+impl serde::Serialize for NodeId {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+/// The longest name, which leaves room for what is added to it in a file name.
+pub const MAX_NAME_LENGTH: usize = 200;
+
+pub fn is_name_character(character: char) -> bool {
+    character.is_ascii_alphanumeric() || matches!(character, '-' | '_' | '.')
+}
+
+/// Names become file names and shell words, so they are kept plain.
+pub fn is_name(name: &str) -> bool {
+    name.len() <= MAX_NAME_LENGTH
+        && name.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '_')
+        && name.chars().all(is_name_character)
+}

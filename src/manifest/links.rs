@@ -1,0 +1,112 @@
+//! Checks and completes what nodes say about each other.
+
+use std::collections::BTreeMap;
+
+use super::id::NodeId;
+use super::nodes::{Builder, Node};
+use super::spec::Spec;
+use super::targets::Names;
+use crate::base::error::{Error, Placed};
+use crate::base::platform::Platform;
+use crate::base::text;
+use crate::error;
+
+/// Resolves `needs`, and drops each reference that names nothing, with an error.
+pub fn resolve(builder: &mut Builder<'_>) {
+    let names = Names { nodes: &builder.nodes, groups: &builder.groups };
+    let mut resolved = Vec::new();
+    for (id, need) in std::mem::take(&mut builder.needs) {
+        match names.find(&need) {
+            // A pattern such as `run.*` means the others.
+            Ok(found) => resolved.extend(
+                found
+                    .into_iter()
+                    .filter(|needed| *needed != id || !need.contains('*'))
+                    .map(|value| (id.clone(), Placed { value, place: need.place.clone() })),
+            ),
+            Err(error) => builder.errors.push(error.at(&need.place)),
+        }
+    }
+    let dangling = |node: &Node| {
+        node.dependencies.iter().filter(|other| !names.nodes.contains_key(other)).cloned().collect::<Vec<_>>()
+    };
+    let mut dangling: Vec<Placed<NodeId>> = names.nodes.values().flat_map(dangling).collect();
+    dangling.dedup_by(|a, b| a.value == b.value && a.place.span == b.place.span);
+    for reference in dangling.iter().take(100) {
+        let error = match builder.groups.get(reference) {
+            Some(members) => {
+                let members: Vec<&str> = members.iter().map(|member| member.name.as_str()).collect();
+                let help = format!(
+                    "name one of {}; an expression such as ${{{{ matrix.NAME }}}} can choose it",
+                    text::list(&members, 5)
+                );
+                error!("`{}` is a matrix of several nodes", **reference).help(help)
+            }
+            None if builder.templates.contains(reference) => {
+                error!("`{}` is a template", **reference).help("name a node that extends it")
+            }
+            None => {
+                let alike = names.nodes.keys().filter(|id| id.kind == reference.kind).map(|id| &id.name);
+                error!("there is no `{}`", **reference).help(text::suggest(&reference.name, alike))
+            }
+        };
+        builder.errors.push(error.at(&reference.place));
+    }
+    for (id, needed) in resolved {
+        if let Some(node) = builder.nodes.get_mut(&id) {
+            node.needs.push(needed.value.clone());
+            node.dependencies.push(needed);
+        }
+    }
+}
+
+/// Gives an image, its wheels and the image below it one platform, whichever of them names it.
+/// `order` has dependencies first.
+pub fn unify_platforms(nodes: &mut BTreeMap<NodeId, Node>, order: &[NodeId], errors: &mut Vec<Error>) {
+    let mut pairs = Vec::new();
+    let mut wheels_of: BTreeMap<&NodeId, NodeId> = BTreeMap::new();
+    for id in order {
+        let Spec::Image(image) = &nodes[id].spec else { continue };
+        pairs
+            .extend(image.wheels.as_deref().into_iter().chain(image.parent()).map(|other| (id.clone(), other.clone())));
+        let inherited = image.parent().and_then(|parent| wheels_of.get(parent)).cloned();
+        if let (Some(own), Some(inherited)) = (&image.wheels, &inherited) {
+            let error = error!("`{id}` already has `{inherited}` from its base").at(&own.place);
+            errors.push(error.help("an image holds one set of wheels; use `extends` in place of `base` to swap them"));
+        }
+        wheels_of.extend(image.wheels.as_deref().cloned().or(inherited).map(|wheels| (id, wheels)));
+    }
+    let platform = |nodes: &BTreeMap<NodeId, Node>, id: &NodeId| match &nodes.get(id)?.spec {
+        Spec::Image(image) => image.platform.as_deref().copied(),
+        Spec::Wheels(wheels) => wheels.platform,
+        _ => None,
+    };
+    loop {
+        let mut changed = false;
+        for (image, other) in pairs.iter().chain(pairs.iter().rev()) {
+            match (platform(nodes, image), platform(nodes, other)) {
+                (Some(known), None) => changed |= assign(nodes.get_mut(other), known),
+                (None, Some(known)) => changed |= assign(nodes.get_mut(image), known),
+                (Some(own), Some(theirs)) if own != theirs => {
+                    let error = error!("`{image}` is for {own}, but `{other}` is for {theirs}").at(&nodes[image].place);
+                    errors.push(error.help("give each platform its own wheels, with `extends` or a `matrix`"));
+                }
+                _ => {}
+            }
+        }
+        if !changed {
+            return;
+        }
+    }
+}
+
+fn assign(node: Option<&mut Node>, platform: Platform) -> bool {
+    match node {
+        Some(Node { spec: Spec::Image(image), place, .. }) => {
+            image.platform = Some(Placed { value: platform, place: place.clone() })
+        }
+        Some(Node { spec: Spec::Wheels(wheels), .. }) => wheels.platform = Some(platform),
+        _ => return false,
+    }
+    true
+}

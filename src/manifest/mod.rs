@@ -1,0 +1,233 @@
+//! `maxtext.toml`, from text to a checked graph of typed nodes.
+//!
+//! Loading reads only the manifest's own files, and reports every error that it can find at once.
+
+mod graph;
+mod id;
+mod include;
+mod inherit;
+mod interpolate;
+mod links;
+mod matrix;
+mod nodes;
+mod reader;
+pub mod spec;
+mod targets;
+mod value;
+mod vars;
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+pub use graph::Graph;
+pub use id::{Kind, NodeId};
+pub use nodes::Node;
+pub use vars::LOCAL_FILE;
+
+use crate::base::error::{Class, Context, Error, Placed, Result};
+use crate::base::host::Host;
+use crate::base::text;
+use crate::error;
+use reader::{Findings, Item, Reader};
+use spec::{ImageSpec, IndexSpec, RunSpec, SourceSpec, Spec, WheelsSpec};
+use targets::Names;
+use value::Table;
+
+pub const FILE_NAME: &str = "maxtext.toml";
+
+#[derive(Debug)]
+pub struct Manifest {
+    pub folder: PathBuf,
+    pub lockfile: PathBuf,
+    /// The manifest, its includes and the local vars.
+    pub files: Vec<PathBuf>,
+    pub graph: Graph,
+    nodes: BTreeMap<NodeId, Node>,
+    groups: BTreeMap<NodeId, Vec<NodeId>>,
+    default: Option<Vec<NodeId>>,
+}
+
+/// The nodes that a command is about.
+pub struct Selection {
+    /// What was asked for.
+    pub targets: Vec<NodeId>,
+    /// The targets and their dependencies, dependencies first.
+    pub nodes: Vec<NodeId>,
+}
+
+#[derive(Default)]
+struct ProjectTable {
+    name: Option<String>,
+    default: Option<Vec<Placed<String>>>,
+    lockfile: Option<PathBuf>,
+}
+
+macro_rules! spec_accessor {
+    ($name:ident, $variant:ident, $spec:ty) => {
+        pub fn $name(&self, id: &NodeId) -> Result<&$spec> {
+            match &self.node(id).spec {
+                Spec::$variant(spec) => Ok(spec),
+                Spec::Unset(error) => Err(error.clone()),
+                _ => Err(error!("`{id}` is not of the kind `{}`", Kind::$variant).class(Class::Misuse)),
+            }
+        }
+    };
+}
+
+impl Manifest {
+    /// The manifest of the current folder, or of the nearest folder above it.
+    pub fn discover(host: &Host) -> Result<PathBuf> {
+        let found = host.folder.ancestors().map(|folder| folder.join(FILE_NAME)).find(|path| path.is_file());
+        found.ok_or_else(|| {
+            error!("there is no {FILE_NAME} in {} or above it", host.folder.display())
+                .help("run `mxb init`, or name a manifest with -f")
+        })
+    }
+
+    pub fn load(path: &Path, host: &Host, given: &[(String, String)]) -> Result<Self> {
+        let path = host.folder.join(path);
+        let path = if path.is_dir() { path.join(FILE_NAME) } else { path };
+        let missing = |error: Error| error.help("check the path after -f, or run `mxb init`");
+        path.metadata().on_path("read", &path).map_err(missing)?;
+        let folder = path.parent().unwrap_or(Path::new("/")).canonicalize().on_path("read", &path)?;
+        let path = folder.join(path.file_name().unwrap_or_default());
+
+        let mut loader = include::Loader::new(&host.folder);
+        let document = loader.load(&path)?;
+        let local = folder.join(LOCAL_FILE);
+        let local = if local.exists() { loader.parse(&local)? } else { Table::new() };
+        let (files, mut errors) = (loader.files, loader.errors);
+
+        let sections: Vec<&str> = ["project", "vars", "include"].into_iter().chain(Kind::ALL.map(Kind::word)).collect();
+        for (key, entry) in document.iter().filter(|(key, _)| !sections.contains(&key.as_str())) {
+            errors.push(error!("unknown section `{key}`").at(&entry.key).help(text::suggest(key, &sections)));
+        }
+        let empty = Table::new();
+        let declared = document.get("vars").map(|vars| vars.value.table().ok_or_else(|| vars.value.is_not("a table")));
+        let declared = declared.transpose().unwrap_or_else(|error| {
+            errors.push(error);
+            None
+        });
+        let vars = vars::resolve(declared.unwrap_or(&empty), &local, host, given, &mut errors);
+        let project = document
+            .get("project")
+            .map(|project| read_project(project.value.clone(), &vars, &mut errors))
+            .unwrap_or_default();
+
+        // The folder's name must not stand in for the project's: moving a project changes no key.
+        let stem = path
+            .file_name()
+            .unwrap_or_default()
+            .to_string_lossy()
+            .split('.')
+            .find(|part| !part.is_empty())
+            .unwrap_or("maxtext")
+            .to_owned();
+        let name = project.name.unwrap_or_else(|| stem.clone());
+        let mut builder = nodes::Builder::new(&vars, &name, errors);
+        for kind in Kind::ALL {
+            if let Some(section) = document.get(kind.word()) {
+                builder.add_section(kind, &section.value);
+            }
+        }
+        links::resolve(&mut builder);
+        let nodes::Builder { mut nodes, groups, mut errors, .. } = builder;
+        let graph = Graph::new(&nodes, &mut errors);
+        links::unify_platforms(&mut nodes, graph.order(), &mut errors);
+        let names = Names { nodes: &nodes, groups: &groups };
+        let mut find = |target: &Placed<String>| {
+            names.find(target).map_err(|error| errors.push(error.at(&target.place))).unwrap_or_default()
+        };
+        let default = project.default.map(|targets| targets.iter().flat_map(&mut find).collect());
+        Error::all(errors)?;
+
+        let lockfile = project.lockfile.unwrap_or_else(|| folder.join("lockfiles").join(format!("{stem}.lock")));
+        Ok(Self { folder, lockfile, files, graph, nodes, groups, default })
+    }
+
+    /// Where run records, logs and the last applied state are kept.
+    pub fn state_folder(&self) -> PathBuf {
+        self.folder.join(".mxb")
+    }
+
+    /// Ids come from this manifest, so the node exists.
+    pub fn node(&self, id: &NodeId) -> &Node {
+        &self.nodes[id]
+    }
+
+    pub fn contains(&self, id: &NodeId) -> bool {
+        self.nodes.contains_key(id)
+    }
+
+    spec_accessor!(index, Index, IndexSpec);
+    spec_accessor!(source, Source, SourceSpec);
+    spec_accessor!(wheels, Wheels, WheelsSpec);
+    spec_accessor!(image, Image, ImageSpec);
+    spec_accessor!(run, Run, RunSpec);
+
+    /// An image and those of this manifest that it is built on, the lowest first.
+    pub fn image_stack(&self, id: &NodeId) -> Result<Vec<&ImageSpec>> {
+        let mut stack = vec![self.image(id)?];
+        while let Some(parent) = stack.last().and_then(|image| image.parent()) {
+            stack.push(self.image(parent)?);
+        }
+        stack.reverse();
+        Ok(stack)
+    }
+
+    pub fn find(&self, target: &str) -> Result<Vec<NodeId>> {
+        Names { nodes: &self.nodes, groups: &self.groups }.find(target).map_err(|error| error.class(Class::Misuse))
+    }
+
+    /// The nodes that `targets` name. Without any, `project.default`, or else every node.
+    pub fn find_all(&self, targets: &[String]) -> Result<Vec<NodeId>> {
+        match targets {
+            [] => Ok(self.default.clone().unwrap_or_else(|| self.graph.order().to_vec())),
+            _ => Ok(targets.iter().map(|target| self.find(target)).collect::<Result<Vec<_>>>()?.concat()),
+        }
+    }
+
+    pub fn select(&self, targets: &[String]) -> Result<Selection> {
+        self.select_ids(self.find_all(targets)?)
+    }
+
+    pub fn select_ids(&self, targets: Vec<NodeId>) -> Result<Selection> {
+        let nodes = self.graph.closure(&targets);
+        self.require_set(&nodes).map(|()| Selection { targets, nodes })
+    }
+
+    /// Fails if one of `nodes` needs a var that has no value.
+    pub fn require_set(&self, nodes: &[NodeId]) -> Result<()> {
+        let unset = nodes
+            .iter()
+            .filter_map(|id| if let Spec::Unset(error) = &self.node(id).spec { Some(error.clone()) } else { None });
+        Error::all(unset.collect())
+    }
+}
+
+fn read_project(mut value: value::Value, vars: &vars::Vars, errors: &mut Vec<Error>) -> ProjectTable {
+    let mut scope = interpolate::Scope::new(vars, "", None);
+    scope.expand(&mut value);
+    let findings = Findings::default();
+    let read = |reader: Reader<'_>| {
+        let _ = (reader.text("description"), reader.get("include"));
+        if let Some(item) = reader.get("requires-mxb")
+            && let Some(wanted) = item.parse::<semver::VersionReq>()
+            && let Ok(version) = semver::Version::parse(env!("CARGO_PKG_VERSION"))
+            && !wanted.matches(&version)
+        {
+            item.report(
+                error!("this manifest needs mxb {wanted}, and this is {version}")
+                    .help("install a version that matches"),
+            );
+        }
+        ProjectTable {
+            name: reader.text("name"),
+            default: reader.get("default").map(|item| item.each(Item::placed_text)),
+            lockfile: reader.get("lockfile").and_then(|item| Some(item.host_path()?.value)),
+        }
+    };
+    let project = Item::new(&value, &findings).reader().map(read).unwrap_or_default();
+    errors.extend(scope.errors.into_iter().chain(scope.unset).chain(findings.errors.take()));
+    project
+}

@@ -1,0 +1,156 @@
+//! Turns the `[kind.name]` tables into nodes: inheritance, then the matrix, then expressions, then types.
+
+use std::collections::BTreeMap;
+
+use super::id::{self, Kind, NodeId};
+use super::interpolate::Scope;
+use super::reader::{Findings, Item, Reader};
+use super::spec::{DEFAULT_INDEX, Spec};
+use super::value::{Data, Table, Value};
+use super::vars::Vars;
+use super::{inherit, matrix};
+use crate::base::error::{Error, Place, Placed};
+use crate::error;
+
+/// The most nodes in one manifest, after matrices are expanded.
+const MAX_NODES: usize = 200_000;
+
+#[derive(Debug, Clone)]
+pub struct Node {
+    pub id: NodeId,
+    pub place: Place,
+    pub spec: Spec,
+    /// Every node that this one names, `needs` included.
+    pub dependencies: Vec<Placed<NodeId>>,
+    pub needs: Vec<NodeId>,
+}
+
+pub struct Builder<'a> {
+    pub vars: &'a Vars,
+    pub project: &'a str,
+    pub nodes: BTreeMap<NodeId, Node>,
+    /// The members of each matrix, by the id of its table.
+    pub groups: BTreeMap<NodeId, Vec<NodeId>>,
+    /// Tables that only exist to be extended.
+    pub templates: Vec<NodeId>,
+    /// The entries of `needs`, which can be resolved only when every node is known.
+    pub needs: Vec<(NodeId, Placed<String>)>,
+    pub errors: Vec<Error>,
+}
+
+impl<'a> Builder<'a> {
+    pub fn new(vars: &'a Vars, project: &'a str, errors: Vec<Error>) -> Self {
+        Self {
+            vars,
+            project,
+            nodes: BTreeMap::new(),
+            groups: BTreeMap::new(),
+            templates: Vec::new(),
+            needs: Vec::new(),
+            errors,
+        }
+    }
+
+    pub fn add_section(&mut self, kind: Kind, section: &Value) {
+        let Some(tables) = section.table() else {
+            return self
+                .errors
+                .push(section.is_not("a table").help(format!("write `[{kind}.NAME]`, with single brackets")));
+        };
+        for (name, entry) in tables {
+            let id = NodeId::new(kind, name);
+            if entry.value.table().is_none() {
+                let help = format!("a {kind} needs a name: write `[{kind}.NAME]`, with `{name}` under it");
+                self.errors.push(error!("`{id}` is not a table").at(&entry.key).help(help));
+            } else if kind == Kind::Index && name == DEFAULT_INDEX {
+                let help = "give it another name, and list that in `indexes`";
+                self.errors.push(
+                    error!("`{DEFAULT_INDEX}` is the index of your uv or pip settings").at(&entry.key).help(help),
+                );
+            } else if let Some(table) = inherit::flatten(kind, tables, name, &mut self.errors) {
+                self.add_table(id, &entry.key, table);
+            } else {
+                self.add_unusable(id, &entry.key, Vec::new());
+            }
+        }
+    }
+
+    fn add_table(&mut self, id: NodeId, place: &Place, mut table: Table) {
+        if let Some(Value { data: Data::Bool(true), .. }) = table.get("template").map(|entry| &entry.value) {
+            return self.templates.push(id);
+        }
+        let Some(mut matrix) = table.shift_remove("matrix") else { return self.add_node(id, place, table, None) };
+        let mut scope = Scope::new(self.vars, self.project, None);
+        scope.expand(&mut matrix.value);
+        if !scope.errors.is_empty() || !scope.unset.is_empty() {
+            self.errors.extend(scope.errors);
+            return self.add_unusable(id, place, scope.unset);
+        }
+        match matrix::expand(&matrix.value) {
+            Ok(combinations) if self.nodes.len() + combinations.len() > MAX_NODES => {
+                self.errors.push(
+                    error!("the manifest has more than the limit of {MAX_NODES} nodes").at(place).help("split it"),
+                );
+            }
+            Ok(combinations) => {
+                for combination in combinations {
+                    let member = NodeId::new(id.kind, format!("{}-{}", id.name, combination.label));
+                    self.groups.entry(id.clone()).or_default().push(member.clone());
+                    self.add_node(member, place, table.clone(), Some(&combination.values));
+                }
+            }
+            Err(error) => {
+                self.errors.push(error);
+                self.add_unusable(id, place, Vec::new());
+            }
+        }
+    }
+
+    /// Keeps the name of a node that cannot be read, so that references to it raise no further errors.
+    fn add_unusable(&mut self, id: NodeId, place: &Place, unset: Vec<Error>) {
+        let spec = unusable(&id, unset);
+        self.insert(Node { id, place: place.clone(), spec, dependencies: Vec::new(), needs: Vec::new() });
+    }
+
+    fn add_node(&mut self, id: NodeId, place: &Place, mut table: Table, matrix: Option<&Table>) {
+        let mut scope = Scope::new(self.vars, self.project, matrix);
+        scope.expand_table(&mut table);
+        let findings = Findings::default();
+        let reader = Reader::new(&table, place, &findings);
+        // These are handled by now. Asking for them checks their types, and offers them as suggestions.
+        let _ =
+            (reader.get("extends"), reader.get("matrix"), reader.flag("template", false), reader.text("description"));
+        self.needs.extend(reader.each("needs", Item::placed_text).into_iter().map(|need| (id.clone(), need)));
+        let spec = Spec::read(id.kind, &reader)
+            .filter(|_| scope.unset.is_empty())
+            .unwrap_or_else(|| unusable(&id, scope.unset));
+        drop(reader);
+        self.errors.extend(scope.errors.into_iter().chain(findings.errors.take()));
+        self.insert(Node {
+            id,
+            place: place.clone(),
+            spec,
+            dependencies: findings.references.take(),
+            needs: Vec::new(),
+        });
+    }
+
+    fn insert(&mut self, node: Node) {
+        if !id::is_name(&node.id.name) {
+            let help = format!(
+                "use up to {} letters, digits, `-`, `_` and `.`, and start with a letter or digit",
+                id::MAX_NAME_LENGTH
+            );
+            self.errors.push(error!("`{}` cannot name a node", node.id.name).at(&node.place).help(help));
+        }
+        if self.nodes.contains_key(&node.id) {
+            let help = "a matrix adds each combination's values to the name; make them differ, or give them as tables with a `name`";
+            self.errors.push(error!("two nodes are named `{}`", node.id).at(&node.place).help(help));
+        }
+        self.nodes.insert(node.id.clone(), node);
+    }
+}
+
+fn unusable(id: &NodeId, unset: Vec<Error>) -> Spec {
+    Spec::Unset(Error::all(unset).err().unwrap_or_else(|| error!("`{id}` cannot be read")))
+}

@@ -1,0 +1,261 @@
+//! Reads typed fields out of a table. It records each error and carries on, so that all of them come at once.
+
+use std::cell::RefCell;
+use std::path::PathBuf;
+use std::str::FromStr;
+
+use indexmap::IndexMap;
+
+use super::id::{Kind, NodeId};
+use super::value::{Data, Entry, Table, Value, canonical};
+use crate::base::error::{Error, Place, Placed};
+use crate::base::text;
+use crate::error;
+
+/// What reading one node turns up besides its fields.
+#[derive(Default)]
+pub struct Findings {
+    pub errors: RefCell<Vec<Error>>,
+    pub references: RefCell<Vec<Placed<NodeId>>>,
+}
+
+/// One value of the manifest. Each conversion gives `None` once its error is recorded.
+#[derive(Clone, Copy)]
+pub struct Item<'a> {
+    pub value: &'a Value,
+    findings: &'a Findings,
+}
+
+/// A table whose keys are ours. Keys that were never asked for are reported when it is dropped.
+pub struct Reader<'a> {
+    table: &'a Table,
+    pub place: &'a Place,
+    findings: &'a Findings,
+    asked: RefCell<Vec<&'static str>>,
+}
+
+impl<'a> Reader<'a> {
+    pub fn new(table: &'a Table, place: &'a Place, findings: &'a Findings) -> Self {
+        Self { table, place, findings, asked: RefCell::default() }
+    }
+
+    fn entry(&self, key: &str) -> Option<&'a Entry> {
+        self.table.get(key).or_else(|| self.table.get(&key.replace('-', "_")))
+    }
+
+    pub fn get(&self, key: &'static str) -> Option<Item<'a>> {
+        self.asked.borrow_mut().push(key);
+        Some(Item { value: &self.entry(key)?.value, findings: self.findings })
+    }
+
+    /// Like [`Reader::get`], but absence is an error, unless a misspelling of the key is about to be reported.
+    pub fn require(&self, key: &'static str, example: &str) -> Option<Item<'a>> {
+        let item = self.get(key);
+        if item.is_none() {
+            self.missing(&[key], error!("`{key}` is missing").help(format!("add `{key} = {example}`")));
+        }
+        item
+    }
+
+    fn missing(&self, keys: &[&str], error: Error) {
+        let asked = self.asked.borrow();
+        let mut unknown = self.table.keys().filter(|written| !asked.contains(&canonical(written).as_str()));
+        if !unknown.any(|written| text::nearest(written, keys).is_some()) {
+            self.report(error.at(self.place));
+        }
+    }
+
+    /// The one key of `keys` that is given.
+    pub fn one_of(&self, keys: &[&'static str], required: bool) -> Option<(&'static str, Item<'a>)> {
+        let given: Vec<_> = keys.iter().filter_map(|key| Some((*key, self.get(key)?))).collect();
+        let choices = || keys.iter().map(|key| format!("`{key}`")).collect::<Vec<_>>().join(" or ");
+        match given[..] {
+            [] if required => self.missing(keys, error!("this needs {}", choices()).help("add one")),
+            [(first, _), (second, item), ..] => {
+                item.report(error!("`{first}` and `{second}` cannot both be given").help("keep one"))
+            }
+            _ => {}
+        }
+        given.first().copied()
+    }
+
+    pub fn text(&self, key: &'static str) -> Option<String> {
+        self.get(key)?.text()
+    }
+
+    pub fn flag(&self, key: &'static str, default: bool) -> bool {
+        self.get(key).and_then(Item::flag).unwrap_or(default)
+    }
+
+    /// Reads each item of a list. An absent list is empty.
+    pub fn each<T>(&self, key: &'static str, read: impl FnMut(Item<'a>) -> Option<T>) -> Vec<T> {
+        self.get(key).map(|item| item.each(read)).unwrap_or_default()
+    }
+
+    /// Reads each entry of a table whose keys are the user's. An absent table is empty.
+    pub fn named<T>(
+        &self,
+        key: &'static str,
+        read: impl FnMut(Placed<String>, Item<'a>) -> Option<(String, T)>,
+    ) -> IndexMap<String, T> {
+        self.get(key).map(|item| item.named(read)).unwrap_or_default()
+    }
+
+    pub fn environment(&self, key: &'static str) -> IndexMap<String, String> {
+        self.named(key, |name, item| {
+            if name.is_empty() || name.contains(['=', '\0']) {
+                item.report(
+                    error!("`{}` cannot name an environment variable", *name).at(&name.place).help("leave out any `=`"),
+                );
+            }
+            Some((name.value, item.text()?))
+        })
+    }
+
+    pub fn report(&self, error: Error) {
+        self.findings.errors.borrow_mut().push(error.at(self.place));
+    }
+}
+
+impl Drop for Reader<'_> {
+    fn drop(&mut self) {
+        let mut asked = self.asked.take();
+        asked.sort_unstable();
+        asked.dedup();
+        for (key, entry) in self.table {
+            let spelt = canonical(key);
+            if !asked.contains(&spelt.as_str()) {
+                self.report(error!("unknown key `{key}`").at(&entry.key).help(text::suggest(&spelt, &asked)));
+            } else if spelt != *key && self.table.contains_key(&spelt) {
+                self.report(
+                    error!("`{spelt}` is given twice, once with `-` and once with `_`")
+                        .at(&entry.key)
+                        .help("remove one"),
+                );
+            }
+        }
+    }
+}
+
+impl<'a> Item<'a> {
+    pub fn new(value: &'a Value, findings: &'a Findings) -> Self {
+        Self { value, findings }
+    }
+
+    pub fn report(self, error: Error) {
+        self.findings.errors.borrow_mut().push(error.at(&self.value.place));
+    }
+
+    pub fn fail<T>(self, error: Error) -> Option<T> {
+        if !self.value.is_broken() {
+            self.report(error);
+        }
+        None
+    }
+
+    pub fn place<T>(self, value: T) -> Placed<T> {
+        Placed { value, place: self.value.place.clone() }
+    }
+
+    pub fn is_table(self) -> bool {
+        self.value.table().is_some()
+    }
+
+    pub fn is_list(self) -> bool {
+        matches!(self.value.data, Data::List(_))
+    }
+
+    pub fn text(self) -> Option<String> {
+        match self.value.scalar() {
+            Some(text) if text.contains('\0') => {
+                self.fail(error!("text cannot hold a NUL character").help("remove the \\u0000"))
+            }
+            Some(text) => Some(text.to_owned()),
+            None => self.fail(self.value.is_not("a string")),
+        }
+    }
+
+    pub fn placed_text(self) -> Option<Placed<String>> {
+        Some(self.place(self.text()?))
+    }
+
+    pub fn flag(self) -> Option<bool> {
+        match self.value.scalar() {
+            Some("true") => Some(true),
+            Some("false") => Some(false),
+            _ => self.fail(self.value.is_not("true or false")),
+        }
+    }
+
+    pub fn parse<T: FromStr<Err: Into<Error>>>(self) -> Option<T> {
+        self.text()?.trim().parse().map_or_else(|error: T::Err| self.fail(error.into()), Some)
+    }
+
+    pub fn choice(self, choices: &[&'static str]) -> Option<&'static str> {
+        let word = self.text()?;
+        let found = choices.iter().find(|choice| **choice == canonical(&word)).copied();
+        found.or_else(|| self.fail(error!("`{word}` is not a choice here").help(text::suggest(&word, choices))))
+    }
+
+    /// A path on this machine, relative to the file that names it.
+    pub fn host_path(self) -> Option<Placed<PathBuf>> {
+        Some(self.place(self.value.place.resolve(&self.text()?)))
+    }
+
+    /// A path inside a source, without `./` or a trailing slash. The source's root is the empty path.
+    pub fn inner_path(self) -> Option<String> {
+        let written = self.text()?;
+        let parts: Vec<&str> = written.split('/').filter(|part| !matches!(*part, "" | ".")).collect();
+        match parts.contains(&"..") {
+            true => self.fail(error!("`{written}` steps out with `..`").help("write the path without `..`")),
+            false => Some(parts.join("/")),
+        }
+    }
+
+    /// An absolute path in an image, cleaned.
+    pub fn image_path(self) -> Option<String> {
+        match self.text()? {
+            written if written.starts_with('/') => Some(format!("/{}", self.inner_path()?)),
+            written => self
+                .fail(error!("`{written}` is not an absolute path").help(format!("write \"/{}\"", self.inner_path()?))),
+        }
+    }
+
+    /// Reads each item of a list. A lone value counts as a list of one.
+    pub fn each<T>(self, read: impl FnMut(Item<'a>) -> Option<T>) -> Vec<T> {
+        let items = match &self.value.data {
+            Data::List(items) => items.as_slice(),
+            _ => std::slice::from_ref(self.value),
+        };
+        items.iter().map(|value| Item { value, ..self }).filter_map(read).collect()
+    }
+
+    pub fn named<T>(
+        self,
+        mut read: impl FnMut(Placed<String>, Item<'a>) -> Option<(String, T)>,
+    ) -> IndexMap<String, T> {
+        let mut named = IndexMap::new();
+        for (key, entry) in self.value.table().or_else(|| self.fail(self.value.is_not("a table"))).into_iter().flatten()
+        {
+            let read =
+                read(Placed { value: key.clone(), place: entry.key.clone() }, Item { value: &entry.value, ..self });
+            if read.is_some_and(|(name, value)| named.insert(name, value).is_some()) {
+                self.report(error!("`{key}` is given twice, in two spellings").at(&entry.key).help("remove one"));
+            }
+        }
+        named
+    }
+
+    pub fn reader(self) -> Option<Reader<'a>> {
+        let table = self.value.table().or_else(|| self.fail(self.value.is_not("a table")))?;
+        Some(Reader::new(table, &self.value.place, self.findings))
+    }
+
+    /// The name of another node, which becomes an edge of the graph. Its kind may be written or left out.
+    pub fn reference(self, kind: Kind) -> Option<NodeId> {
+        let written = self.text()?;
+        let id = NodeId::new(kind, written.strip_prefix(&format!("{kind}.")).unwrap_or(&written));
+        self.findings.references.borrow_mut().push(self.place(id.clone()));
+        Some(id)
+    }
+}

@@ -1,0 +1,202 @@
+//! Decides what each node needs, and why. It reads the cache and `.mxb/`, and changes no project and no service.
+
+mod applied;
+pub mod outputs;
+
+use std::collections::{HashMap, HashSet};
+
+use serde::Serialize;
+
+pub use applied::Applied;
+use outputs::Outputs;
+
+use crate::base::digest::{Digest, Fields};
+use crate::base::error::{Context, Result};
+use crate::base::text;
+use crate::manifest::{Kind, NodeId, Selection};
+use crate::project::{Known, Project};
+use crate::run::record::{History, State};
+use crate::source::Tree;
+use crate::{image, run};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Action {
+    None,
+    Build,
+    Run,
+}
+
+pub struct Step {
+    pub id: NodeId,
+    pub action: Action,
+    pub reasons: Vec<String>,
+    pub fields: Fields,
+    /// Absent while a dependency's output is unknown.
+    pub key: Option<Digest>,
+    /// Absent if they are known only after apply.
+    pub outputs: Option<Outputs>,
+    /// A local source, as it was found.
+    pub tree: Option<Tree>,
+}
+
+/// The runs that `--rerun` repeats: those that were asked for, not those that they need.
+pub fn reruns(selection: &Selection, rerun: bool) -> HashSet<&NodeId> {
+    selection.targets.iter().filter(|id| rerun && id.kind == Kind::Run).collect()
+}
+
+pub fn plan(project: &Project<'_>, selection: &Selection, rerun: bool) -> Result<Vec<Step>> {
+    let (mut outputs, mut busy) = (HashMap::<&NodeId, Digest>::new(), HashSet::<&NodeId>::new());
+    let (mut steps, reruns) = (Vec::new(), reruns(selection, rerun));
+    for id in &selection.nodes {
+        // A local source that waits for a run may be what that run writes.
+        let awaited = project
+            .manifest
+            .node(id)
+            .needs
+            .iter()
+            .find(|need| id.kind == Kind::Source && need.kind == Kind::Run && busy.contains(need));
+        let step = match awaited {
+            Some(run) => {
+                Step { action: Action::Build, reasons: vec![format!("{run} may change it")], ..Step::idle(id) }
+            }
+            None => plan_node(project, id, &mut Known::new(&|id| outputs.get(id).copied()), reruns.contains(id))
+                .context(|| id)?,
+        };
+        outputs.extend(step.outputs.as_ref().map(|known| (id, known.identity)));
+        busy.extend((step.action != Action::None).then_some(id));
+        steps.push(step);
+    }
+    Ok(steps)
+}
+
+pub fn plan_node(project: &Project<'_>, id: &NodeId, known: &mut Known<'_>, rerun: bool) -> Result<Step> {
+    match id.kind {
+        Kind::Index => Ok(Step { outputs: Some(outputs::of_index(id)), ..Step::idle(id) }),
+        Kind::Source => plan_source(project, id),
+        Kind::Wheels => plan_wheels(project, id),
+        Kind::Image => plan_image(project, id, known),
+        Kind::Run => plan_run(project, id, known, rerun),
+    }
+}
+
+impl Step {
+    fn idle(id: &NodeId) -> Self {
+        Self {
+            id: id.clone(),
+            action: Action::None,
+            reasons: Vec::new(),
+            fields: Fields::new(),
+            key: None,
+            outputs: None,
+            tree: None,
+        }
+    }
+
+    /// A step whose key covers `fields` and the outputs of the nodes that it `needs`.
+    fn keyed(project: &Project<'_>, id: &NodeId, recipe: &str, mut fields: Fields, known: &mut Known<'_>) -> Self {
+        for need in &project.manifest.node(id).needs {
+            known.add(&mut fields, &need.to_string(), need);
+        }
+        Self { key: known.pending.is_empty().then(|| fields.key(recipe)), fields, ..Self::idle(id) }
+    }
+
+    /// Each field that differs from `old`, and each dependency that is still to be built.
+    fn changes(&self, mut old: Fields, known: &Known<'_>) -> Vec<String> {
+        known.pending.iter().for_each(|(label, _)| old.remove(label));
+        let mut changes = self.fields.changes_since(&old);
+        changes.extend(known.pending.iter().map(|(_, id)| format!("{id} is built first, and may change")));
+        changes.dedup();
+        changes
+    }
+
+    /// Marks an artifact as one to build. If no field has changed, the cache has lost it.
+    fn build(mut self, applied: Option<Applied>, known: &Known<'_>) -> Self {
+        self.action = Action::Build;
+        self.reasons = match applied {
+            None => vec!["not built yet".to_owned()],
+            Some(applied) => self.changes(applied.fields, known),
+        };
+        if self.reasons.is_empty() {
+            self.reasons.push("not in the cache".to_owned());
+        }
+        self
+    }
+}
+
+fn plan_source(project: &Project<'_>, id: &NodeId) -> Result<Step> {
+    let (source, store) = (project.source(id)?, &project.session.store);
+    let mut step = Step::idle(id);
+    let nothing_pending = Known::new(&|_| None);
+    if !source.is_local() {
+        step.fields = source.fields();
+        let key = *step.key.insert(step.fields.key("source/1"));
+        step.outputs = store
+            .record::<Outputs>(&key)
+            .filter(|outputs| source.is_fetched() && store.find(outputs.identity).is_some());
+        if step.outputs.is_some() {
+            return Ok(step);
+        }
+        let applied = Applied::read(project, id);
+        step.outputs = applied.as_ref().and_then(|applied| applied.outputs_of(&key));
+        return Ok(step.build(applied, &nothing_pending));
+    }
+    let tree = source.scan()?;
+    let outputs = outputs::of_source(&tree, None);
+    step.key = Some(step.fields.set_content("files", "", outputs.identity).key("source/1"));
+    if store.find(outputs.identity).is_none() {
+        let applied = Applied::read(project, id);
+        let old = applied.as_ref().and_then(|applied| Tree::load(store, &applied.outputs.identity));
+        step = step.build(applied, &nothing_pending);
+        step.reasons = old.map_or(step.reasons, |old| tree.changes_since(&old));
+    }
+    Ok(Step { outputs: Some(outputs), tree: Some(tree), ..step })
+}
+
+fn plan_wheels(project: &Project<'_>, id: &NodeId) -> Result<Step> {
+    let wheels = project.wheels(id)?;
+    let fields = wheels.fields();
+    let key = fields.key("wheels/1");
+    let step = Step { fields, key: Some(key), outputs: Some(outputs::of_wheels(&wheels, key)), ..Step::idle(id) };
+    let (count, bytes) = wheels.missing();
+    if count == 0 {
+        return Ok(step);
+    }
+    let mut step = step.build(Applied::read(project, id), &Known::new(&|_| None));
+    step.reasons.push(format!("{} to fetch ({})", text::count(count, "file"), text::size(bytes)));
+    Ok(step)
+}
+
+fn plan_image(project: &Project<'_>, id: &NodeId, known: &mut Known<'_>) -> Result<Step> {
+    let store = &project.session.store;
+    let mut step = Step::keyed(project, id, image::RECIPE, image::fields(project, id, known)?, known);
+    if let Some(built) =
+        step.key.and_then(|key| store.record::<image::Built>(&key)).filter(|built| built.is_cached(store))
+    {
+        return Ok(Step { outputs: Some(outputs::of_image(&built)), ..step });
+    }
+    // The same key gives the same digest, so losing the cache does not put the runs that use the image in doubt.
+    let applied = Applied::read(project, id);
+    step.outputs = applied.as_ref().zip(step.key).and_then(|(applied, key)| applied.outputs_of(&key));
+    Ok(step.build(applied, known))
+}
+
+fn plan_run(project: &Project<'_>, id: &NodeId, known: &mut Known<'_>, rerun: bool) -> Result<Step> {
+    let mut step = Step::keyed(project, id, run::RECIPE, run::fields(project, id, known)?, known);
+    let history = History::of(project.manifest, id);
+    let same = step.key.map(|key| history.newest(|record| record.key == key)).transpose()?.flatten();
+    step.reasons = match same {
+        Some(record) if record.state == State::Succeeded && !rerun => {
+            return Ok(Step { outputs: Some(outputs::of_run(project.manifest, id, &record)), ..step });
+        }
+        Some(record) => vec![match record.state {
+            State::Succeeded => "--rerun was given".to_owned(),
+            State::Failed => format!("attempt {} failed", record.attempt),
+            State::Running | State::Interrupted => format!("attempt {} has not finished", record.attempt),
+        }],
+        None => history
+            .newest(|_| true)?
+            .map_or_else(|| vec!["not run yet".to_owned()], |record| step.changes(record.fields, known)),
+    };
+    Ok(Step { action: Action::Run, outputs: step.key.map(Outputs::of_key), ..step })
+}

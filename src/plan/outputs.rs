@@ -1,0 +1,64 @@
+//! What each kind of node gives: to the keys of its dependents, and to `--json`.
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::base::digest::Digest;
+use crate::image::Built;
+use crate::manifest::{Manifest, NodeId};
+use crate::python::Wheels;
+use crate::run::record::{History, Record};
+use crate::source::Tree;
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Outputs {
+    /// What a dependent's key takes in. Work that leaves it the same spreads no further.
+    pub identity: Digest,
+    pub values: Value,
+}
+
+impl Outputs {
+    /// Of a run that is still to come.
+    pub fn of_key(key: Digest) -> Self {
+        Self { identity: key, values: json!({ "key": key }) }
+    }
+}
+
+pub fn of_index(id: &NodeId) -> Outputs {
+    Outputs { identity: Digest::of(&id.name), values: json!({}) }
+}
+
+pub fn of_source(tree: &Tree, commit: Option<&str>) -> Outputs {
+    let identity = tree.digest();
+    let mut values = json!({ "digest": identity, "files": tree.entries.len() });
+    if let Some(commit) = commit {
+        values["commit"] = json!(commit);
+    }
+    Outputs { identity, values }
+}
+
+pub fn of_wheels(wheels: &Wheels<'_>, key: Digest) -> Outputs {
+    Outputs {
+        identity: key,
+        values: json!({ "digest": key, "python": wheels.locked.python, "packages": wheels.locked.packages.len() }),
+    }
+}
+
+pub fn of_image(built: &Built) -> Outputs {
+    Outputs {
+        identity: built.manifest.digest,
+        values: json!({ "digest": built.manifest.digest, "layers": built.layers, "size": built.size }),
+    }
+}
+
+pub fn of_run(manifest: &Manifest, id: &NodeId, record: &Record) -> Outputs {
+    let folder = History::of(manifest, id).folder(record.attempt);
+    let folder = folder.strip_prefix(&manifest.folder).unwrap_or(&folder);
+    let mut values = json!({ "key": record.key, "attempt": record.attempt, "log": folder.join("log"), "output": folder.join("output"), "steps": record.steps });
+    for (name, step) in [("first-step", &record.first_step), ("last-step", &record.last_step)] {
+        if let Some(step) = step {
+            values[name] = step.clone();
+        }
+    }
+    Outputs { identity: record.key, values }
+}

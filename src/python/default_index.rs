@@ -1,0 +1,103 @@
+//! Finds the user's default index. `mxb` has no address of its own: it asks the settings of uv, then of pip, then uv itself.
+
+use std::path::PathBuf;
+
+use configparser::ini::Ini;
+
+use super::{Wheels, uv};
+use crate::base::digest::Fields;
+use crate::base::error::{Context, Result};
+use crate::base::host::Host;
+use crate::base::{process, text};
+use crate::error;
+use crate::remote::http::Address;
+
+impl Wheels<'_> {
+    pub(super) fn find_default_index(&self) -> Result<Address> {
+        let host = &self.session.host;
+        if let Some((name, value)) = host.variables(&["UV_DEFAULT_INDEX", "UV_INDEX_URL", "PIP_INDEX_URL"]).next() {
+            // uv lets an index be named, as `name=address`.
+            let address =
+                value.split_once('=').filter(|(label, _)| !label.contains(':')).map_or(value, |(_, address)| address);
+            return Address::parse(address)
+                .context(|| name)
+                .map_err(|error| error.help("give the index's http or https address"));
+        }
+        let built_in = || {
+            self.session.store.memo(
+                &Fields::new().set("uv", uv::VERSION).key("default-index/1"),
+                |_| true,
+                || self.ask_uv(false),
+            )
+        };
+        if self.uv_has_settings() {
+            let configured = self.ask_uv(true)?;
+            if configured != built_in()? {
+                return Address::parse(&configured);
+            }
+        }
+        Address::parse(&pip_index(host).map_or_else(built_in, Ok)?)
+    }
+
+    fn uv_has_settings(&self) -> bool {
+        let host = &self.session.host;
+        let in_project = |folder: &std::path::Path| {
+            folder.join("uv.toml").exists()
+                || text::read(&folder.join("pyproject.toml")).is_ok_and(|text| text.contains("tool.uv"))
+        };
+        let mut folders = host.config_folder().into_iter().chain(system_folders(host)).chain([PathBuf::from("/etc")]);
+        host.variable("UV_CONFIG_FILE").is_some()
+            || folders.any(|folder| folder.join("uv/uv.toml").exists())
+            || self.tools.manifest.folder.ancestors().any(in_project)
+    }
+
+    /// Resolves nothing, for the sake of the index that uv prints with the result.
+    fn ask_uv(&self, with_settings: bool) -> Result<String> {
+        let mut command = self.uv_compile()?;
+        command.current_dir(&self.tools.manifest.folder).args(["-", "--offline", "--emit-index-url"]);
+        match with_settings {
+            true => command.envs(self.session.host.variables(&[
+                "XDG_CONFIG_HOME",
+                "XDG_CONFIG_DIRS",
+                "UV_CONFIG_FILE",
+                "UV_NO_CONFIG",
+            ])),
+            false => command.arg("--no-config"),
+        };
+        let printed = process::succeed(&mut command).context(|| "cannot read uv's settings")?;
+        let address = printed.lines().find_map(|line| line.strip_prefix("--index-url "));
+        address
+            .map(str::to_owned)
+            .ok_or_else(|| error!("uv's settings name no default index").help("set UV_DEFAULT_INDEX"))
+    }
+}
+
+fn system_folders(host: &Host) -> impl Iterator<Item = PathBuf> {
+    host.variable("XDG_CONFIG_DIRS").unwrap_or("/etc/xdg").split(':').map(PathBuf::from)
+}
+
+/// pip's `index-url`, from the file that pip would let win.
+fn pip_index(host: &Host) -> Option<String> {
+    let named = host.variable("PIP_CONFIG_FILE").map(PathBuf::from);
+    if named.as_deref() == Some("/dev/null".as_ref()) {
+        return None;
+    }
+    let user = [
+        host.config_folder().map(|folder| folder.join("pip/pip.conf")),
+        host.home.as_ref().map(|home| home.join(".pip/pip.conf")),
+    ];
+    let system = [PathBuf::from("/etc/pip.conf")]
+        .into_iter()
+        .chain(system_folders(host).map(|folder| folder.join("pip/pip.conf")));
+    let site = host.variable("VIRTUAL_ENV").map(|folder| PathBuf::from(folder).join("pip.conf"));
+    named.into_iter().chain(site).chain(user.into_iter().flatten()).chain(system).find_map(|path| {
+        let mut ini = Ini::new();
+        ini.set_multiline(true);
+        ini.set_inline_comment_symbols(Some(&[]));
+        ini.read(text::read(&path).ok()?).ok()?;
+        let value = ["install", "global"]
+            .iter()
+            .find_map(|section| ini.get(section, "index-url").or_else(|| ini.get(section, "index_url")))?;
+        Some(value.trim().to_owned())
+    })
+}

@@ -1,0 +1,62 @@
+//! Locks a requirement that is an address: a git repository, a source archive or a wheel.
+
+use super::resolve::Resolver;
+use super::target::FileName;
+use crate::base::error::{Context, Result};
+use crate::base::requirement::Direct;
+use crate::error;
+use crate::lockfile::Package;
+use crate::remote::download::Expected;
+use crate::remote::http::Address;
+use crate::source::archive::file_name;
+
+impl Resolver<'_> {
+    pub(super) fn lock_direct(&self, direct: &Direct) -> Result<Package> {
+        let public = direct.public_address();
+        self.wheels.tools.remember_address(direct);
+        let previous = self.previous.iter().find(|package| package.url.as_ref() == Some(&public));
+        let is_local = direct.url.scheme() == "file";
+        match previous.and_then(|package| self.keepable(&package.name)).filter(|_| !is_local) {
+            Some(kept) => Ok(kept.clone()),
+            None => self.lock_afresh(direct, public.clone()).context(|| public),
+        }
+    }
+
+    fn lock_afresh(&self, direct: &Direct, public: String) -> Result<Package> {
+        let session = self.wheels.session;
+        let name = direct.name.as_ref().map(ToString::to_string);
+        let as_of = self.as_of_for(name.as_deref().unwrap_or(""));
+        let mut package =
+            Package { name: name.clone().unwrap_or_default(), url: Some(public.clone()), ..Package::default() };
+        if let Some((repository, rev)) = direct.git() {
+            package.commit = Some(session.git(&repository).resolve(rev.as_deref(), as_of)?);
+        } else {
+            let progress = session.reporter.progress("Downloading", &public, None);
+            let blob = session.download(
+                &Address::new(direct.url.clone()),
+                Expected { digest: direct.sha256(), size: None },
+                &progress,
+            )?;
+            (package.file, package.hash, package.size) =
+                (Some(file_name(&direct.url)), Some(blob.digest), Some(blob.size));
+        }
+        match package.file.as_deref().and_then(FileName::parse).filter(|file| file.wheel.is_some()) {
+            Some(wheel) if self.target.rank(&wheel).is_none() => {
+                return Err(error!("this wheel does not suit {}", self.target)
+                    .help("name another wheel, or change `python`, `platform` or `glibc`"));
+            }
+            Some(wheel) => {
+                (package.name, package.version) = (wheel.package, wheel.version.to_string());
+                self.wheels.check_version(&package)?;
+            }
+            None => self.wheels.lock_build(&mut package, as_of)?,
+        }
+        match name.filter(|name| *name != package.name) {
+            Some(name) => {
+                Err(error!("it holds the package `{}`, not `{name}`", package.name)
+                    .help("correct the name before the `@`"))
+            }
+            None => Ok(package),
+        }
+    }
+}

@@ -1,0 +1,119 @@
+//! Gets the files that a lock names, through whichever mirror the user has configured.
+
+use super::inputs::Inputs;
+use super::listing::IndexFile;
+use super::{Tools, Wheels, conda};
+use crate::base::error::{Context, Result};
+use crate::base::pool::locked;
+use crate::base::report::Progress;
+use crate::base::requirement::{Direct, Requirement};
+use crate::base::text;
+use crate::error;
+use crate::lockfile::{Package, WheelFile};
+use crate::remote::http::Address;
+use crate::store::Blob;
+
+impl Tools<'_> {
+    /// The lock holds an address without its login or local folder. This keeps the whole one at hand.
+    pub(super) fn remember_address(&self, direct: &Direct) {
+        locked(&self.addresses).insert(direct.public_address(), direct.clone());
+    }
+}
+
+impl Wheels<'_> {
+    /// The whole address of a package that is required by address.
+    pub(super) fn address_of(&self, package: &Package) -> Result<Option<Direct>> {
+        let Some(public) = &package.url else { return Ok(None) };
+        let known = || locked(&self.tools.addresses).get(public).cloned();
+        if known().is_none() {
+            let inputs = Inputs::gather(self.tools, self.lock, self.spec, true)?;
+            for line in inputs.requirements.iter().chain(&inputs.no_deps) {
+                if let Requirement::Direct(direct) = &**line {
+                    self.tools.remember_address(direct);
+                }
+            }
+        }
+        known().map_or_else(|| Ok(Direct::at(public.parse()?)), Ok).map(Some)
+    }
+
+    pub(super) fn find_again(&self, index: &str, package: &Package) -> Result<IndexFile> {
+        let file = package.file.as_deref().unwrap_or("");
+        let named = self.files(index, &package.name)?.into_iter().filter(|offer| offer.file == file);
+        named.max_by_key(|offer| offer.hash == package.hash).ok_or_else(|| {
+            let help = format!("use a mirror that still has it, or move on with `mxb lock --upgrade {}`", package.name);
+            error!("{file} is locked, but the index `{index}` does not offer it").help(help)
+        })
+    }
+
+    /// Stores the file that a package is locked to.
+    pub(super) fn download(&self, package: &Package, progress: &Progress) -> Result<Blob> {
+        let blob = package.blob().ok_or_else(|| error!("the lock has no file for `{}`", package.name))?;
+        if self.session.store.has(&blob) {
+            return Ok(blob);
+        }
+        let file = package.file.as_deref().unwrap_or(&package.name);
+        let address = match (&package.index, self.address_of(package)?) {
+            (_, Some(direct)) => Ok(Address::new(direct.url)),
+            (index, None) => self.find_again(index.as_deref().unwrap_or(""), package).and_then(|found| found.address()),
+        };
+        let fetched = address.and_then(|address| self.session.download(&address, blob.into(), progress));
+        match fetched {
+            Err(_) if self.session.http.offline => self.session.http.require_online(file).map(|()| blob),
+            other => other.context(|| format!("{} {}", package.name, package.version)),
+        }
+    }
+
+    /// A package's wheel, if the cache has it.
+    pub fn cached_wheel(&self, package: &Package) -> Option<WheelFile> {
+        let wheel = package.wheel().or_else(|| self.session.store.record(&self.build_key(package)))?;
+        self.session.store.has(&wheel.blob()).then_some(wheel)
+    }
+
+    /// A package's wheel, downloaded or built if need be.
+    pub fn wheel(&self, package: &Package) -> Result<WheelFile> {
+        match (self.cached_wheel(package), &package.build) {
+            (Some(wheel), _) => Ok(wheel),
+            (None, Some(_)) => self.built_wheel(package),
+            (None, None) => self.download(package, &Progress::hidden()).map(|blob| WheelFile {
+                file: package.file.clone().unwrap_or_default(),
+                hash: blob.digest,
+                size: blob.size,
+            }),
+        }
+    }
+
+    /// How many files the cache lacks, and their size.
+    pub fn missing(&self) -> (usize, u64) {
+        let interpreter =
+            self.locked.interpreter.iter().filter(|part| !self.session.store.has(&part.blob())).map(|part| part.size);
+        let packages = self
+            .locked
+            .packages
+            .iter()
+            .filter(|package| self.cached_wheel(package).is_none())
+            .map(|package| package.size.unwrap_or(0));
+        interpreter.chain(packages).fold((0, 0), |(count, bytes), size| (count + 1, bytes + size))
+    }
+
+    /// Brings the wheels of `packages` into the cache.
+    pub fn fetch_packages<'p>(&self, packages: impl IntoIterator<Item = &'p Package>) -> Result<()> {
+        let mut missing: Vec<&Package> =
+            packages.into_iter().filter(|package| self.cached_wheel(package).is_none()).collect();
+        missing.sort_by_key(|package| std::cmp::Reverse(package.size));
+        let (sources, wheels): (Vec<&Package>, Vec<&Package>) =
+            missing.into_iter().partition(|package| package.build.is_some());
+        if !wheels.is_empty() {
+            let bytes = wheels.iter().filter_map(|package| package.size).sum();
+            let what = format!("{} of {} ({})", text::count(wheels.len(), "wheel"), self.id, text::size(bytes));
+            let progress = self.session.reporter.progress("Downloading", what, Some(bytes));
+            self.session.http.pool.map(&wheels, |package| self.download(package, &progress))?;
+        }
+        self.session.cpu.map(&sources, |package| self.built_wheel(package)).map(drop)
+    }
+
+    /// Brings the interpreter and every wheel into the cache.
+    pub fn fetch(&self) -> Result<()> {
+        conda::fetch(self.session, &self.locked.interpreter)?;
+        self.fetch_packages(&self.locked.packages)
+    }
+}

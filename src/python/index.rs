@@ -1,0 +1,130 @@
+//! The indexes of a `[wheels]` node: where they are, their logins, and the files that they offer.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use url::Url;
+
+use super::listing::{self, IndexFile};
+use super::target::FileName;
+use super::{Page, Wheels};
+use crate::base::error::{Context, Result};
+use crate::base::host::variable_part;
+use crate::base::pool::locked;
+use crate::base::secret::{Login, Secret};
+use crate::error;
+use crate::manifest::spec::{DEFAULT_INDEX, IndexLocation, IndexSpec};
+use crate::manifest::{Kind, NodeId};
+use crate::remote::http::Address;
+use crate::session::Session;
+use crate::source::hashes::hash_files;
+
+#[derive(Debug, Clone)]
+pub enum Index {
+    Simple(Address),
+    Page(Address),
+    Folder(PathBuf),
+}
+
+impl Wheels<'_> {
+    pub(super) fn index(&self, name: &str) -> Result<Index> {
+        if name == DEFAULT_INDEX {
+            return self.tools.default_index.get(|| self.find_default_index()).map(Index::Simple);
+        }
+        let id = NodeId::new(Kind::Index, name);
+        if !self.tools.manifest.contains(&id) {
+            return Err(error!("the lock names `{id}`, which the manifest lacks")
+                .help(format!("run `mxb lock --upgrade {}`", self.id)));
+        }
+        let spec = self.tools.manifest.index(&id)?;
+        let with_login = |url: &Url| -> Result<Address> {
+            let address = Address::new(url.clone());
+            Ok(Address { login: self.login(name, spec, address.login)?, url: address.url })
+        };
+        Ok(match &*spec.location {
+            IndexLocation::Simple(url) => Index::Simple(with_login(url)?),
+            IndexLocation::Page(url) => Index::Page(with_login(url)?),
+            IndexLocation::Folder(path) => Index::Folder(path.clone()),
+        })
+    }
+
+    fn login(&self, name: &str, spec: &IndexSpec, in_address: Option<Login>) -> Result<Option<Login>> {
+        let host = &self.session.host;
+        let variable = |part: &str| {
+            ["MXB", "UV"].iter().find_map(|tool| host.variable(&format!("{tool}_INDEX_{}_{part}", variable_part(name))))
+        };
+        let password = match (variable("PASSWORD"), &spec.password_variable) {
+            (None, Some(named)) => Some(host.variable(named).ok_or_else(|| {
+                error!("the password of `index.{name}` is missing")
+                    .at(&named.place)
+                    .help(format!("set the environment variable {}", **named))
+            })?),
+            (password, _) => password,
+        };
+        let username = variable("USERNAME")
+            .or(spec.username.as_deref())
+            .or(in_address.as_ref().map(|login| login.username.as_str()));
+        Ok(match password {
+            Some(password) => {
+                Some(Login { username: username.unwrap_or("__token__").to_owned(), password: Secret::new(password) })
+            }
+            None => in_address,
+        })
+    }
+
+    /// The files that an index offers for a package.
+    pub(super) fn files(&self, index_name: &str, package: &str) -> Result<Vec<IndexFile>> {
+        let index = self.index(index_name)?;
+        let scope = if let Index::Simple(_) = index { package } else { "" };
+        let page = locked(&self.tools.pages).entry((index_name.to_owned(), scope.to_owned())).or_default().clone();
+        let read = || -> Result<Page> {
+            let (address, page) = match &index {
+                Index::Folder(folder) => return list_folder(self.session, folder).map(Arc::new),
+                Index::Simple(address) => {
+                    (address, self.session.http.document(&address.below(&format!("{package}/"))?, listing::ACCEPT)?)
+                }
+                Index::Page(address) => {
+                    let page = self.session.http.document(address, "text/html")?;
+                    (address, Some(page.ok_or_else(|| error!("{address} does not exist").help("check `find-links`"))?))
+                }
+            };
+            page.map_or(Ok(Vec::new()), |page| {
+                listing::parse(address, &page).context(|| format!("cannot read {address}"))
+            })
+            .map(Arc::new)
+        };
+        let page = page.get(read).context(|| format!("index `{index_name}`"))?;
+        Ok(page.iter().filter(|file| file.name.package == package).cloned().collect())
+    }
+}
+
+/// The wheels and source packages in a folder, each with its hash.
+pub fn list_folder(session: &Session<'_>, folder: &Path) -> Result<Vec<IndexFile>> {
+    let mut found = Vec::new();
+    let entries = std::fs::read_dir(folder).on_path("read the folder", folder);
+    for entry in entries.map_err(|error| error.help("`find-links` is relative to the file that names it"))? {
+        let path = entry.on_path("read", folder)?.path();
+        if let Some(name) =
+            path.file_name().and_then(|name| name.to_str()).filter(|name| FileName::parse(name).is_some())
+        {
+            found.push((name.to_owned(), path.metadata().on_path("read", &path)?));
+        }
+    }
+    found.retain(|(_, metadata)| metadata.is_file());
+    let base = Url::from_directory_path(folder).map_err(|()| error!("{} is not an absolute path", folder.display()))?;
+    let origin = Arc::new((Address::new(base.clone()), base));
+    let describe = |((file, _), blob): (&(String, _), crate::store::Blob)| {
+        Some(IndexFile {
+            name: FileName::parse(file)?,
+            file: file.clone(),
+            link: (origin.clone(), format!("./{file}")),
+            hash: Some(blob.digest),
+            size: Some(blob.size),
+            yanked: false,
+            uploaded: None,
+            requires_python: None,
+            has_metadata: false,
+        })
+    };
+    Ok(found.iter().zip(hash_files(session, folder, &found)?).filter_map(describe).collect())
+}

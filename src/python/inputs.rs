@@ -1,0 +1,147 @@
+//! What a `[wheels]` node asks for, and the fingerprint that tells whether the lock still answers it.
+
+use super::Tools;
+use super::index::list_folder;
+use super::requirements::{FileReader, Requirements};
+use crate::base::digest::{Digest, Fields};
+use crate::base::error::{Placed, Result};
+use crate::base::requirement::Requirement;
+use crate::lockfile::Lock;
+use crate::manifest::spec::{DEFAULT_INDEX, IndexLocation, RequirementsFile, WheelsSpec};
+use crate::manifest::{Kind, NodeId};
+use crate::source::Source;
+
+/// Requirements from the manifest and from files, taken together.
+#[derive(Default)]
+pub struct Inputs {
+    pub(super) requirements: Vec<Placed<Requirement>>,
+    pub(super) no_deps: Vec<Placed<Requirement>>,
+    pub(super) constraints: Vec<Placed<Requirement>>,
+    ignored: Vec<String>,
+}
+
+impl Inputs {
+    /// With `remote`, this fetches the sources that hold requirements files. Without, it leaves those files out.
+    pub(super) fn gather(tools: &Tools<'_>, lock: &Lock, spec: &WheelsSpec, remote: bool) -> Result<Self> {
+        let parse = |lines: &[Placed<String>]| -> Result<Vec<Placed<Requirement>>> {
+            lines
+                .iter()
+                .map(|line| Ok(Placed { value: Requirement::parse(line)?, place: line.place.clone() }))
+                .collect()
+        };
+        let (requirements, no_deps, constraints) =
+            (parse(&spec.requirements)?, parse(&spec.no_deps)?, parse(&spec.constraints)?);
+        let mut inputs = Self { requirements, no_deps, constraints, ignored: Vec::new() };
+        for (file, is_constraints) in files(spec) {
+            let found = match &file.source {
+                None => FileReader::read(&file.place.resolve(&file.path), is_constraints, None),
+                Some(id) => match Source::new(tools.session, tools.manifest, lock, id)? {
+                    source if remote || source.is_local() => {
+                        let root = source.root()?;
+                        FileReader::read(&root.join(&file.path), is_constraints, Some((&root, id.to_string())))
+                    }
+                    _ => Ok(Requirements::default()),
+                },
+            };
+            let found = found.map_err(|error| error.at(&file.place))?;
+            if file.no_deps { &mut inputs.no_deps } else { &mut inputs.requirements }.extend(found.requirements);
+            inputs.constraints.extend(found.constraints);
+            inputs.ignored.extend(found.ignored);
+        }
+        Ok(inputs)
+    }
+
+    pub(super) fn warn_of_ignored(&self, tools: &Tools<'_>, id: &NodeId) {
+        for option in &self.ignored {
+            tools
+                .session
+                .reporter
+                .warn(format!("{id} ignores {option}; its `indexes` and `prerelease` decide where files come from"));
+        }
+    }
+
+    /// Covers all that can change the resolution, but no index's address. It needs no network.
+    pub fn fingerprint(tools: &Tools<'_>, lock: &Lock, id: &NodeId) -> Result<Digest> {
+        let spec = tools.manifest.wheels(id)?;
+        let inputs = Self::gather(tools, lock, spec, false)?;
+        let sorted = |lines: &[Placed<Requirement>]| {
+            lines.iter().map(|line| line.to_string()).collect::<std::collections::BTreeSet<_>>()
+        };
+        let mut fields = Fields::new();
+        fields
+            .set("python", &*spec.python)
+            .set("platform", spec.platform())
+            .set("glibc", spec.glibc)
+            .set("resolution", spec.resolution);
+        fields
+            .set_some("prerelease", spec.prerelease)
+            .set_list("indexes", &spec.indexes)
+            .set("index-strategy", spec.index_strategy);
+        fields
+            .set_list("requirements", sorted(&inputs.requirements))
+            .set_list("no-deps", sorted(&inputs.no_deps))
+            .set_list("constraints", sorted(&inputs.constraints));
+        for (file, is_constraints) in files(spec) {
+            if let Some(source) = file
+                .source
+                .as_ref()
+                .map(|id| Source::new(tools.session, tools.manifest, lock, id))
+                .transpose()?
+                .filter(|source| !source.is_local())
+            {
+                fields.set(
+                    format!(
+                        "file {} {is_constraints} {} {}",
+                        source.origin_fields().key("source"),
+                        file.no_deps,
+                        file.path
+                    ),
+                    "",
+                );
+            }
+        }
+        for (name, pin) in &spec.pins {
+            fields.set(format!("pin {name}"), &pin.version).set_some(format!("pin-index {name}"), pin.index.as_ref());
+        }
+        for (name, metadata) in &spec.metadata {
+            fields.set(
+                format!("metadata {name}"),
+                metadata.version.as_ref().map(ToString::to_string).unwrap_or_default(),
+            );
+            fields.set_list(format!("requires-dist {name}"), &metadata.requires_dist);
+        }
+        fields.set_some("build-env", build_settings(spec));
+        for (index, file) in folder_files(tools, spec)? {
+            fields.set_some(format!("folder {index} {}", file.file), file.hash);
+        }
+        Ok(fields.key("wheels-lock/1"))
+    }
+}
+
+fn files(spec: &WheelsSpec) -> impl Iterator<Item = (&Placed<RequirementsFile>, bool)> {
+    spec.requirements_files
+        .iter()
+        .map(|file| (file, false))
+        .chain(spec.constraints_files.iter().map(|file| (file, true)))
+}
+
+pub fn build_settings(spec: &WheelsSpec) -> Option<Digest> {
+    let mut fields = Fields::new();
+    for (name, value) in &spec.build_env {
+        fields.set(name, value);
+    }
+    (!spec.build_env.is_empty()).then(|| fields.key("build-env/1"))
+}
+
+/// Every file in the node's local folders, with its index's name.
+pub fn folder_files<'a>(tools: &Tools<'_>, spec: &'a WheelsSpec) -> Result<Vec<(&'a str, super::listing::IndexFile)>> {
+    let mut found = Vec::new();
+    for name in spec.index_names().filter(|name| *name != DEFAULT_INDEX) {
+        let location = &tools.manifest.index(&NodeId::new(Kind::Index, name))?.location;
+        if let IndexLocation::Folder(folder) = &**location {
+            let files = list_folder(tools.session, folder).map_err(|error| error.at(&location.place))?;
+            found.extend(files.into_iter().map(|file| (name.as_str(), file)));
+        }
+    }
+    Ok(found)
+}

@@ -1,0 +1,224 @@
+//! Git, through the user's own `git` and so with their credentials and mirrors.
+//!
+//! Files are read from the object database, never checked out, so line-ending settings and filters cannot change them.
+
+use std::io::{BufRead, BufReader, Read, Write};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use jiff::Timestamp;
+
+use super::http::Http;
+use crate::base::digest::Fields;
+use crate::base::error::{Context, Result};
+use crate::base::process::{self, Running};
+use crate::base::secret::public_address;
+use crate::base::text;
+use crate::store::{Store, files};
+use crate::{bail, error};
+
+/// A remote repository, and the part of it that the cache holds.
+pub struct Repository<'a> {
+    http: &'a Http,
+    store: &'a Store,
+    url: &'a str,
+    mirror: PathBuf,
+}
+
+pub fn is_commit(rev: &str) -> bool {
+    matches!(rev.len(), 40 | 64) && rev.bytes().all(|byte| byte.is_ascii_hexdigit())
+}
+
+fn git(folder: &Path) -> Command {
+    let mut command = Command::new("git");
+    // A hook or alias that calls mxb has these set for its own repository.
+    for name in ["GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY", "GIT_COMMON_DIR"] {
+        command.env_remove(name);
+    }
+    command.env("GIT_TERMINAL_PROMPT", "0").env("LC_ALL", "C").arg("-C").arg(folder);
+    command.args([
+        "-c",
+        "gc.auto=0",
+        "-c",
+        "maintenance.auto=false",
+        "-c",
+        "http.lowSpeedLimit=1",
+        "-c",
+        "http.lowSpeedTime=60",
+    ]);
+    command
+}
+
+impl<'a> Repository<'a> {
+    pub fn new(http: &'a Http, store: &'a Store, url: &'a str) -> Self {
+        let name = Fields::new().set("url", public_address(url)).key("git-mirror/1");
+        Self { http, store, url, mirror: store.tree_path(&name) }
+    }
+
+    fn run(&self, arguments: &[&str]) -> Result<String> {
+        process::succeed(git(&self.mirror).arg("--git-dir=.").args(arguments))
+    }
+
+    /// Creates the mirror if need be, and keeps other processes out of it.
+    fn open(&self) -> Result<files::FileLock> {
+        let lock = self.store.lock(&Fields::new().set("path", self.mirror.display()).key("git-lock/1"))?;
+        if !self.mirror.join("objects").exists() {
+            files::create_folder(&self.mirror)?;
+            process::succeed(git(&self.mirror).args(["init", "--quiet", "--bare", "--template="]))
+                .map_err(|error| error.help("git sources need `git` on PATH"))?;
+        }
+        Ok(lock)
+    }
+
+    fn talk(&self, arguments: &[&str]) -> Result<String> {
+        let address = public_address(self.url);
+        if !(self.url.starts_with('/') || self.url.starts_with("file:")) {
+            self.http.require_online(format!("the repository {address}"))?;
+        }
+        let _permit = self.http.pool.acquire()?;
+        self.run(arguments)
+            .context(|| format!("cannot read {address}"))
+            .map_err(|error| error.or_help(format!("check that `git ls-remote {address}` works without a prompt")))
+    }
+
+    fn fetch_all(&self) -> Result<()> {
+        // FETCH_HEAD would keep the address, with any token in it.
+        let mut arguments = vec!["fetch", "--quiet", "--force", "--no-write-fetch-head"];
+        arguments.extend(self.mirror.join("shallow").exists().then_some("--unshallow"));
+        arguments.extend(["--", self.url, "refs/heads/*:refs/heads/*", "refs/tags/*:refs/tags/*"]);
+        self.talk(&arguments).map(drop)
+    }
+
+    fn commit_of(&self, rev: &str) -> Option<String> {
+        Some(
+            self.run(&["rev-parse", "--quiet", "--verify", "--end-of-options", &format!("{rev}^{{commit}}")])
+                .ok()?
+                .trim()
+                .to_owned(),
+        )
+    }
+
+    /// The commit that a tag, branch or commit names. With `as_of`, a branch gives the commit that it had then.
+    pub fn resolve(&self, rev: Option<&str>, as_of: Option<Timestamp>) -> Result<String> {
+        let rev = rev.unwrap_or("HEAD");
+        let _lock = self.open()?;
+        if is_commit(rev) {
+            let commit = rev.to_ascii_lowercase();
+            return self.fetch_commit(&commit).map(|()| commit);
+        }
+        let listing = self.talk(&["ls-remote", "--", self.url])?;
+        let refs: Vec<(&str, &str)> = listing.lines().filter_map(|line| line.split_once('\t')).collect();
+        let names = [
+            format!("refs/tags/{rev}^{{}}"),
+            format!("refs/tags/{rev}"),
+            format!("refs/heads/{rev}"),
+            format!("{rev}^{{}}"),
+            rev.to_owned(),
+        ];
+        let found = names.iter().find_map(|name| refs.iter().find(|(_, candidate)| candidate == name));
+        match (found, as_of) {
+            (Some((commit, name)), Some(date)) if !name.starts_with("refs/tags/") => {
+                self.fetch_all()?;
+                let earlier = self.run(&["rev-list", "-1", "--first-parent", &format!("--before={date}"), commit])?;
+                match earlier.trim() {
+                    "" => Err(error!("`{rev}` has no commit before {date}").help("give a later --as-of")),
+                    commit => Ok(commit.to_owned()),
+                }
+            }
+            (Some((commit, _)), _) => Ok((*commit).to_owned()),
+            (None, _) => {
+                if rev.len() >= 4 && rev.bytes().all(|byte| byte.is_ascii_hexdigit()) {
+                    self.fetch_all()?;
+                    if let Some(commit) = self.commit_of(rev) {
+                        return Ok(commit);
+                    }
+                }
+                let short = refs
+                    .iter()
+                    .filter_map(|(_, name)| name.strip_prefix("refs/tags/").or(name.strip_prefix("refs/heads/")));
+                let help = text::suggest(rev, short.filter(|name| !name.ends_with('}')));
+                Err(error!("{} has no tag, branch or commit `{rev}`", public_address(self.url)).help(help))
+            }
+        }
+    }
+
+    fn fetch_commit(&self, commit: &str) -> Result<()> {
+        if !is_commit(commit) {
+            bail!("`{commit}` is not a full commit id");
+        }
+        if self.commit_of(commit).is_some() {
+            return Ok(());
+        }
+        // Not every server hands out a commit by its id.
+        let wanted = format!("{commit}:refs/mxb/{commit}");
+        if self.talk(&["fetch", "--quiet", "--no-write-fetch-head", "--depth=1", "--", self.url, &wanted]).is_err() {
+            self.fetch_all()?;
+        }
+        self.commit_of(commit).map(drop).ok_or_else(|| {
+            error!("{} has no commit {commit}", public_address(self.url))
+                .help("if its history was rewritten, run `mxb lock --upgrade NAME`")
+        })
+    }
+
+    /// Writes the files of `commit` into `folder`, and returns the paths of its submodules, which are left out.
+    pub fn export(&self, commit: &str, folder: &Path) -> Result<Vec<String>> {
+        let _lock = self.open()?;
+        self.fetch_commit(commit)?;
+        let listing = self.run(&["ls-tree", "-r", "-z", commit])?;
+        let mut reader = Running::start(
+            git(&self.mirror).args(["--git-dir=.", "cat-file", "--batch"]).stdin(Stdio::piped()).stdout(Stdio::piped()),
+        )?;
+        let (Some(mut requests), Some(answers)) = (reader.child.stdin.take(), reader.child.stdout.take()) else {
+            bail!("git has no pipes")
+        };
+        let mut answers = BufReader::new(answers);
+        let (mut submodules, mut links) = (Vec::new(), Vec::new());
+        for (about, path) in listing.split('\0').filter_map(|line| line.split_once('\t')) {
+            let [mode, kind, object] = about.split(' ').collect::<Vec<_>>()[..] else {
+                bail!("git listed `{about}`, which mxb cannot read")
+            };
+            if !text::is_safe_path(path) || path.split('/').any(|part| part.eq_ignore_ascii_case(".git")) {
+                bail!("commit {commit} holds the unsafe path `{path}`");
+            }
+            if kind != "blob" {
+                submodules.push(path.to_owned());
+                continue;
+            }
+            let mut header = String::new();
+            writeln!(requests, "{object}")
+                .and_then(|()| answers.read_line(&mut header))
+                .context(|| "cannot read from git")?;
+            let size = header.trim().rsplit(' ').next().and_then(|size| size.parse().ok());
+            let mut content = (&mut answers).take(size.ok_or_else(|| error!("git cannot read `{path}`: {header}"))?);
+            if mode == "120000" {
+                links.push((std::io::read_to_string(&mut content)?, folder.join(path)));
+            } else {
+                let target = folder.join(path);
+                std::io::copy(&mut content, &mut files::create(&target, mode == "100755")?)
+                    .on_path("write", &target)?;
+            }
+            if content.limit() > 0 {
+                bail!("git stopped in the middle of `{path}`");
+            }
+            answers.read_exact(&mut [0])?;
+        }
+        files::symlinks_within(folder, &links)?;
+        Ok(submodules)
+    }
+
+    /// Makes an export a repository of one commit, for build backends that ask git for a version.
+    pub fn attach(&self, commit: &str, tag: Option<&str>, folder: &Path) -> Result<()> {
+        let _lock = self.open()?;
+        self.fetch_commit(commit)?;
+        let mirror = format!("file://{}", self.mirror.display());
+        let fetch =
+            ["-c", "uploadpack.allowAnySHA1InWant=true", "fetch", "--quiet", "--no-tags", "--depth=1", &mirror, commit];
+        let tag = tag.map(|tag| format!("refs/tags/{tag}"));
+        let tag = tag.as_ref().map(|tag| ["update-ref", tag, commit]);
+        let steps = [&["init", "--quiet", "--template="][..], &fetch, &["reset", "--quiet", commit]];
+        steps
+            .into_iter()
+            .chain(tag.as_ref().map(|step| &step[..]))
+            .try_for_each(|step| process::succeed(git(folder).args(step)).map(drop))
+    }
+}

@@ -1,0 +1,241 @@
+//! HTTP with time-outs, retries and `--offline`. Every request of ours goes through here, and takes a network permit.
+
+use std::io::Read;
+use std::time::Duration;
+
+use reqwest::blocking::{Client, RequestBuilder, Response};
+use reqwest::{Method, StatusCode, header};
+use url::Url;
+
+use crate::base::error::{Context, Error, Result};
+use crate::base::host::Host;
+use crate::base::pool::{Lazy, Pool};
+use crate::base::process;
+use crate::base::secret::{Login, Secret, public_address};
+use crate::error;
+
+const NETWORK_SLOTS: usize = 16;
+const ATTEMPTS: u32 = 5;
+/// The largest page or manifest that is read into memory.
+const MAX_DOCUMENT_BYTES: u64 = 256 << 20;
+pub const USER_AGENT: &str = concat!("mxb/", env!("CARGO_PKG_VERSION"));
+
+pub struct Http {
+    pub offline: bool,
+    pub pool: Pool,
+    /// How long a connection may stay silent.
+    pub timeout: Duration,
+    client: Lazy<Client>,
+    netrc: Option<netrc::Netrc>,
+}
+
+/// An address, and the login that may be sent to it.
+#[derive(Debug, Clone)]
+pub struct Address {
+    pub url: Url,
+    pub login: Option<Login>,
+}
+
+impl Address {
+    pub fn new(mut url: Url) -> Self {
+        Self { login: Login::take_from(&mut url), url }
+    }
+
+    pub fn parse(text: &str) -> Result<Self> {
+        Ok(Self::new(Url::parse(text).context(|| format!("`{text}` is not a URL"))?))
+    }
+
+    /// An address that this one links to. The login follows only within the same origin.
+    pub fn follow(&self, url: Url) -> Self {
+        let mut next = Self::new(url);
+        if next.login.is_none() && next.url.origin() == self.url.origin() {
+            next.login.clone_from(&self.login);
+        }
+        next
+    }
+
+    /// The address of `relative` below this one, which is taken as a folder.
+    pub fn below(&self, relative: &str) -> Result<Self> {
+        let mut base = self.url.clone();
+        base.set_path(&format!("{}/", self.url.path().trim_end_matches('/')));
+        Ok(self.follow(base.join(relative)?))
+    }
+}
+
+impl std::fmt::Display for Address {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.write_str(&public_address(self.url.as_str()))
+    }
+}
+
+/// Why one attempt failed, and so whether another is worthwhile.
+pub enum Failure {
+    Transient { error: Error, wait: Option<Duration> },
+    Final(Error),
+}
+
+impl Failure {
+    pub fn transient(error: impl Into<Error>) -> Self {
+        Self::Transient { error: error.into(), wait: None }
+    }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self::Final(error)
+    }
+}
+
+pub type Attempt<T> = Result<T, Failure>;
+
+/// A response that was read whole.
+pub struct Document {
+    /// Where the redirects ended.
+    pub url: Url,
+    pub status: StatusCode,
+    pub headers: header::HeaderMap,
+    pub body: Vec<u8>,
+}
+
+impl Document {
+    pub fn read(response: Response) -> Attempt<Self> {
+        let (url, status, headers) = (response.url().clone(), response.status(), response.headers().clone());
+        let mut document = Self { url, status, headers, body: Vec::new() };
+        let reader: Box<dyn Read> = match document.header("content-encoding") {
+            Some("gzip") => Box::new(flate2::read::GzDecoder::new(response)),
+            _ => Box::new(response),
+        };
+        if reader.take(MAX_DOCUMENT_BYTES + 1).read_to_end(&mut document.body).map_err(Failure::transient)? as u64
+            > MAX_DOCUMENT_BYTES
+        {
+            return Err(error!("the answer is larger than {}", crate::base::text::size(MAX_DOCUMENT_BYTES)).into());
+        }
+        Ok(document)
+    }
+
+    pub fn header(&self, name: &str) -> Option<&str> {
+        self.headers.get(name)?.to_str().ok()
+    }
+}
+
+impl Http {
+    pub fn new(host: &Host, offline: bool) -> Self {
+        let seconds = host.variable("MXB_HTTP_TIMEOUT").and_then(|text| text.parse().ok()).unwrap_or(60);
+        let netrc = host.variable("NETRC").map(Into::into).or_else(|| Some(host.home.as_ref()?.join(".netrc")));
+        Self {
+            offline,
+            pool: Pool::new(NETWORK_SLOTS),
+            timeout: Duration::from_secs(seconds),
+            client: Lazy::default(),
+            netrc: netrc.and_then(|path| netrc::Netrc::from_file(&path).ok()),
+        }
+    }
+
+    /// Fails under `--offline`, naming what was needed.
+    pub fn require_online(&self, needed: impl std::fmt::Display) -> Result<()> {
+        match self.offline {
+            true => Err(error!("{needed} is not in the cache, and --offline was given")
+                .help("run `mxb fetch` while online, or drop --offline")),
+            false => Ok(()),
+        }
+    }
+
+    /// A request without credentials. Blobs are hashed as they are sent, so nothing is decompressed on the way.
+    pub fn request(&self, method: Method, url: &Url) -> Result<RequestBuilder> {
+        self.require_online(public_address(url.as_str()))?;
+        let client = self.client.get(|| {
+            let builder = Client::builder().user_agent(USER_AGENT).no_gzip().no_deflate().http1_only().referer(false);
+            builder
+                .connect_timeout(self.timeout.min(Duration::from_secs(20)))
+                .timeout(self.timeout)
+                .build()
+                .context(|| "cannot set up HTTPS")
+        })?;
+        Ok(client.request(method, url.clone()))
+    }
+
+    /// A GET with the address's login, or else its host's from `.netrc`. reqwest drops it at a redirect to another origin.
+    pub fn get(&self, address: &Address) -> Result<RequestBuilder> {
+        let stored = || {
+            let entry = self.netrc.as_ref()?.hosts.get(address.url.host_str()?)?;
+            Some(Login { username: entry.login.clone(), password: Secret::new(&entry.password) })
+        };
+        let request = self.request(Method::GET, &address.url)?;
+        Ok(match address.login.clone().or_else(stored) {
+            Some(login) => request.basic_auth(login.username, Some(login.password.expose())),
+            None => request,
+        })
+    }
+
+    /// Calls `attempt` until it succeeds or fails for good, with a growing pause in between.
+    pub fn retry<T>(&self, mut attempt: impl FnMut() -> Attempt<T>) -> Result<T> {
+        let mut failures = 0;
+        loop {
+            let permit = self.pool.acquire()?;
+            match attempt() {
+                Ok(value) => return Ok(value),
+                Err(Failure::Final(error)) => return Err(error),
+                Err(Failure::Transient { error, wait }) => {
+                    drop(permit);
+                    failures += 1;
+                    process::check_interrupt()?;
+                    if failures == ATTEMPTS {
+                        let error = error.within(format!("gave up after {ATTEMPTS} attempts"));
+                        return Err(error.or_help("check the address and your network, then run the command again"));
+                    }
+                    process::pause(wait.unwrap_or(Duration::from_millis(100 << failures)))?;
+                }
+            }
+        }
+    }
+
+    /// Reads a page. One that does not exist is `None`.
+    pub fn document(&self, address: &Address, accept: &str) -> Result<Option<Document>> {
+        self.require_online(address)?;
+        let attempt = || {
+            let response =
+                send(self.get(address)?.header(header::ACCEPT, accept).header(header::ACCEPT_ENCODING, "gzip"))?;
+            match response.status() {
+                StatusCode::NOT_FOUND | StatusCode::GONE => Ok(None),
+                status if status.is_success() => Document::read(response).map(Some),
+                status => Err(refusal(status).into()),
+            }
+        };
+        self.retry(attempt).context(|| format!("cannot read {address}"))
+    }
+}
+
+/// Sends a request. A broken connection and a busy server are transient; any other status is the caller's to judge.
+pub fn send(request: RequestBuilder) -> Attempt<Response> {
+    let response = request.send().map_err(|error| {
+        let hopeless = error.is_builder() || error.is_redirect();
+        let error = Error::from(error.without_url());
+        match error.to_string().contains("certificate") {
+            true => {
+                Failure::Final(error.help("to trust a private certificate authority, name its file in SSL_CERT_FILE"))
+            }
+            false if hopeless => Failure::Final(error),
+            false => Failure::transient(error),
+        }
+    })?;
+    let status = response.status();
+    if status.is_server_error() || matches!(status, StatusCode::TOO_MANY_REQUESTS | StatusCode::REQUEST_TIMEOUT) {
+        let seconds =
+            response.headers().get(header::RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse::<u64>().ok());
+        return Err(Failure::Transient {
+            error: refusal(status),
+            wait: seconds.map(|seconds| Duration::from_secs(seconds.min(30))),
+        });
+    }
+    Ok(response)
+}
+
+pub fn refusal(status: StatusCode) -> Error {
+    let error = error!("the server answered {status}");
+    match status {
+        StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => error.help(
+            "give a login: for an index, set MXB_INDEX_<NAME>_USERNAME and MXB_INDEX_<NAME>_PASSWORD; for any host, add it to ~/.netrc",
+        ),
+        _ => error,
+    }
+}

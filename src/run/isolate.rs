@@ -1,0 +1,54 @@
+//! `network = false`: a network namespace that has a loopback interface and nothing else.
+
+use std::process::Command;
+
+use crate::base::error::Result;
+
+/// What to do when a process cannot start in one.
+pub const HELP: &str = "`network = false` needs network namespaces, which containers and some distributions deny; \
+    on Ubuntu, allow them with `sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0`, or else remove the setting";
+
+#[cfg(not(target_os = "linux"))]
+pub fn without_network(_: &mut Command) -> Result<()> {
+    Err(crate::error!("only Linux can isolate a run").help("remove `network = false`"))
+}
+
+#[cfg(target_os = "linux")]
+pub fn without_network(command: &mut Command) -> Result<()> {
+    use std::ffi::CStr;
+    use std::io;
+    use std::os::unix::process::CommandExt;
+
+    use rustix::fs::{Mode, OFlags};
+    use rustix::thread::{UnshareFlags, unshare_unsafe};
+
+    let (user, group) = (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw());
+    let (users, groups) = (format!("{user} {user} 1"), format!("{group} {group} 1"));
+    let write = |path: &CStr, text: &str| {
+        rustix::io::write(rustix::fs::open(path, OFlags::WRONLY, Mode::empty())?, text.as_bytes())
+    };
+    // SAFETY: between fork and exec the closure only makes system calls, on memory that was prepared before.
+    // The child has one thread, so unsharing affects no other.
+    unsafe {
+        command.pre_exec(move || {
+            if unshare_unsafe(UnshareFlags::NEWNET).is_err() {
+                // An ordinary user gets the right from a user namespace, in which they stay themselves.
+                unshare_unsafe(UnshareFlags::NEWUSER | UnshareFlags::NEWNET)
+                    .map_err(|_| io::Error::from_raw_os_error(libc::EPERM))?;
+                write(c"/proc/self/setgroups", "deny")?;
+                write(c"/proc/self/uid_map", &users)?;
+                write(c"/proc/self/gid_map", &groups)?;
+            }
+            let socket = libc::socket(libc::AF_INET, libc::SOCK_DGRAM | libc::SOCK_CLOEXEC, 0);
+            let mut request: libc::ifreq = std::mem::zeroed();
+            request.ifr_name[..2].copy_from_slice(&[b'l' as libc::c_char, b'o' as libc::c_char]);
+            request.ifr_ifru.ifru_flags = libc::IFF_UP as libc::c_short;
+            if libc::ioctl(socket, libc::SIOCSIFFLAGS as _, &request) == 0 {
+                Ok(())
+            } else {
+                Err(io::Error::last_os_error())
+            }
+        });
+    }
+    Ok(())
+}
