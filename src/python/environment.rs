@@ -16,6 +16,9 @@ use crate::error;
 use crate::lockfile::Package;
 use crate::store::files;
 
+/// A symlink to the place that an environment was made for.
+const PREFIX_MARKER: &str = ".mxb-prefix";
+
 impl Wheels<'_> {
     /// The prefix that holds every locked package, installed if need be.
     pub fn prefix(&self) -> Result<PathBuf> {
@@ -42,17 +45,21 @@ impl Wheels<'_> {
             }
         };
         let mut fields = self.package_fields(packages);
-        // Scripts and some libraries hold their prefix, so a cache that moves needs new environments.
-        let key = fields
-            .set("interpreter", conda::digest(&interpreter))
-            .set("cache", session.store.folder("").display())
-            .key("environment/1");
+        let mut key = fields.set("interpreter", conda::digest(&interpreter)).key("environment/1");
+        // Scripts and some libraries hold their prefix, so an environment that was moved with its cache is of no use.
+        let made_for = std::fs::read_link(session.store.tree_path(&key).join(PREFIX_MARKER));
+        if made_for
+            .is_ok_and(|made_for| made_for.canonicalize().ok() != session.store.tree_path(&key).canonicalize().ok())
+        {
+            key = fields.set("cache", session.store.folder("").display()).key("environment/1");
+        }
         let prefix = session.store.tree_path(&key);
         if !prefix.exists() {
             self.fetch_packages(packages)?;
         }
         session.store.tree(&key, |folder| {
             conda::install(session, &interpreter, system.subdir, folder, &prefix)?;
+            files::symlink(&prefix.to_string_lossy(), &folder.join(PREFIX_MARKER))?;
             let progress = match std::ptr::eq(packages, &self.locked.packages[..]) && !packages.is_empty() {
                 true => session.reporter.progress(
                     "Installing",

@@ -42,7 +42,8 @@ impl IndexFile {
     /// As in uv, an upper bound is taken for a guess about the future, and ignored.
     pub fn supports(&self, python: &pep440_rs::Version) -> bool {
         let range = self.requires_python.as_ref().and_then(|range| range.parse::<VersionSpecifiers>().ok());
-        let is_cap = |bound: &VersionSpecifier| matches!(bound.operator(), Operator::LessThan | Operator::LessThanEqual);
+        let is_cap =
+            |bound: &VersionSpecifier| matches!(bound.operator(), Operator::LessThan | Operator::LessThanEqual);
         range.is_none_or(|range| range.iter().all(|bound| is_cap(bound) || bound.contains(python)))
     }
 }

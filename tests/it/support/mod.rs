@@ -1,0 +1,178 @@
+//! A project in a temporary folder, with a cache, a home and servers of its own, and a cleared environment.
+
+pub mod git;
+pub mod index;
+pub mod oci;
+pub mod server;
+mod tools;
+pub mod wheel;
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+pub use index::Index;
+use serde_json::Value;
+pub use server::Server;
+pub use wheel::Wheel;
+
+pub const BINARY: &str = env!("CARGO_BIN_EXE_mxb");
+
+pub struct Project {
+    root: tempfile::TempDir,
+    pub folder: PathBuf,
+    /// It starts with uv and the interpreter, and nothing else.
+    pub cache: PathBuf,
+    pub home: PathBuf,
+    /// The default index.
+    pub index: Index,
+    /// A mirror of conda-forge that has Python 3.12.
+    pub channel: Server,
+    pub env: BTreeMap<String, String>,
+}
+
+#[derive(Debug)]
+pub struct Ran {
+    pub code: i32,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Project {
+    pub fn new(manifest: &str) -> Self {
+        let root = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+        let [folder, cache, home] = ["project", "cache", "home"].map(|name| root.path().join(name));
+        fs::create_dir(&home).unwrap();
+        tools::seed(&cache);
+        let (index, channel) = (Index::new(), tools::channel());
+        let env = [
+            ("PATH", std::env::var("PATH").unwrap()),
+            ("HOME", home.display().to_string()),
+            ("MXB_CACHE_DIR", cache.display().to_string()),
+            ("UV_DEFAULT_INDEX", index.url()),
+            ("MXB_CONDA_CHANNEL", channel.url()),
+            ("GIT_CONFIG_NOSYSTEM", "1".to_owned()),
+        ];
+        let env = env.map(|(name, value)| (name.to_owned(), value)).into();
+        let project = Self { root, folder, cache, home, index, channel, env };
+        project.write("maxtext.toml", manifest);
+        project
+    }
+
+    /// A path beside the project's folder.
+    pub fn outside(&self, name: &str) -> PathBuf {
+        self.root.path().join(name)
+    }
+
+    pub fn path(&self, relative: &str) -> PathBuf {
+        self.folder.join(relative)
+    }
+
+    pub fn write(&self, relative: &str, content: impl AsRef<[u8]>) {
+        write(&self.path(relative), content);
+    }
+
+    pub fn read(&self, relative: &str) -> String {
+        fs::read_to_string(self.path(relative)).unwrap_or_else(|error| panic!("{relative}: {error}"))
+    }
+
+    /// Replaces text in the manifest.
+    #[track_caller]
+    pub fn edit(&self, old: &str, new: &str) {
+        let manifest = self.read("maxtext.toml");
+        assert!(manifest.contains(old), "the manifest lacks {old:?}");
+        self.write("maxtext.toml", manifest.replace(old, new));
+    }
+
+    pub fn lock_text(&self) -> String {
+        self.read("lockfiles/maxtext.lock")
+    }
+
+    pub fn set_env(&mut self, name: &str, value: impl Into<String>) {
+        self.env.insert(name.to_owned(), value.into());
+    }
+
+    /// Puts the cache back as it started.
+    pub fn clear_cache(&self) {
+        fs::remove_dir_all(&self.cache).unwrap();
+        tools::seed(&self.cache);
+    }
+
+    /// `program`, in the project's folder and environment.
+    pub fn program(&self, program: &str) -> Command {
+        let mut command = Command::new(program);
+        command.env_clear().envs(&self.env).current_dir(&self.folder);
+        command
+    }
+
+    pub fn command(&self, arguments: &[&str]) -> Command {
+        let mut command = self.program(BINARY);
+        command.args(arguments);
+        command
+    }
+
+    /// Runs `mxb` with arguments that are separated by spaces.
+    pub fn mxb(&self, arguments: &str) -> Ran {
+        Ran::of(&mut self.command(&arguments.split_whitespace().collect::<Vec<_>>()))
+    }
+}
+
+pub fn write(path: &Path, content: impl AsRef<[u8]>) {
+    fs::create_dir_all(path.parent().unwrap()).unwrap();
+    fs::write(path, content).unwrap();
+}
+
+pub fn sha256(bytes: impl AsRef<[u8]>) -> String {
+    hex::encode(<sha2::Sha256 as sha2::Digest>::digest(bytes))
+}
+
+impl Ran {
+    pub fn of(command: &mut Command) -> Self {
+        command.output().unwrap().into()
+    }
+
+    #[track_caller]
+    pub fn exits(self, code: i32) -> Self {
+        assert_eq!(self.code, code, "stdout:\n{}\nstderr:\n{}", self.stdout, self.stderr);
+        self
+    }
+
+    #[track_caller]
+    pub fn ok(self) -> Self {
+        self.exits(0)
+    }
+
+    /// Asserts that standard error holds each of `parts`.
+    #[track_caller]
+    pub fn says(self, parts: &[&str]) -> Self {
+        parts.iter().for_each(|part| assert!(self.stderr.contains(part), "stderr lacks {part:?}:\n{}", self.stderr));
+        self
+    }
+
+    /// Asserts that standard output holds each of `parts`.
+    #[track_caller]
+    pub fn prints(self, parts: &[&str]) -> Self {
+        parts.iter().for_each(|part| assert!(self.stdout.contains(part), "stdout lacks {part:?}:\n{}", self.stdout));
+        self
+    }
+
+    #[track_caller]
+    pub fn json(&self) -> Value {
+        serde_json::from_str(&self.stdout).unwrap_or_else(|error| panic!("{error}:\n{}\n{}", self.stdout, self.stderr))
+    }
+
+    /// One node of `plan --json` or `apply --json`.
+    #[track_caller]
+    pub fn node(&self, id: &str) -> Value {
+        let found = self.json()["nodes"].as_array().unwrap().iter().find(|node| node["id"] == id).cloned();
+        found.unwrap_or_else(|| panic!("no node {id}:\n{}", self.stdout))
+    }
+}
+
+impl From<std::process::Output> for Ran {
+    fn from(output: std::process::Output) -> Self {
+        let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
+        Self { code: output.status.code().unwrap_or(-1), stdout: text(&output.stdout), stderr: text(&output.stderr) }
+    }
+}
