@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use super::layer::{Folders, ancestors};
+use super::rootfs::{RootFs, join};
 use crate::base::error::Result;
 use crate::base::text;
 use crate::error;
@@ -15,19 +17,24 @@ pub struct Copies {
     pub files: BTreeMap<String, Located>,
     /// Each entry's `to`, in the same form: a folder, or the one file that it copies.
     pub roots: Vec<String>,
+    pub folders: Folders,
 }
 
+/// In a base, these are often symlinks, or hold folders with an owner or a mode of their own.
+const SYSTEM_FOLDERS: [&str; 11] =
+    ["bin", "sbin", "lib", "lib32", "lib64", "libx32", "tmp", "var", "run", "root", "home"];
+
 impl Copies {
-    /// The folders that the files are copied into.
-    pub fn folders(&self) -> Vec<String> {
-        let folder = |root: &String| {
-            if self.files.contains_key(root) {
-                root.rsplit_once('/').map_or("", |(parent, _)| parent).to_owned()
-            } else {
-                root.clone()
-            }
-        };
-        self.roots.iter().map(folder).collect()
+    /// Whether the base's layers are worth downloading to see what the files would land on.
+    pub fn reaches_into_base(&self) -> bool {
+        self.files.keys().any(|path| path.split_once('/').is_some_and(|(top, _)| SYSTEM_FOLDERS.contains(&top)))
+    }
+
+    /// Follows the base's symlinks, and keeps the attributes of its folders.
+    pub fn fit(&mut self, base: &RootFs) {
+        self.files =
+            std::mem::take(&mut self.files).into_iter().map(|(path, file)| (base.place(&path), file)).collect();
+        self.folders = base.folders_above(self.files.keys());
     }
 }
 
@@ -43,10 +50,7 @@ pub fn gather(project: &Project<'_>, images: &[&ImageSpec], known: &Known<'_>) -
                 .reporter
                 .warn(format!("{} has no files, so nothing is copied to {}", copy.source, copy.to)),
             None => {
-                let folders = tree
-                    .entries
-                    .keys()
-                    .flat_map(|path| path.match_indices('/').map(|(slash, _)| &path[..slash]).chain([path.as_str()]));
+                let folders = tree.entries.keys().flat_map(|path| ancestors(path).chain([path.as_str()]));
                 let help = text::nearest(&copy.from, folders)
                     .map_or("check that it is not excluded".to_owned(), |near| format!("did you mean `{near}`?"));
                 return Err(error!("{} has no `{}`", copy.source, copy.from).at(&copy.place).help(help));
@@ -57,22 +61,16 @@ pub fn gather(project: &Project<'_>, images: &[&ImageSpec], known: &Known<'_>) -
             Some(_) => {}
         }
         copies.files.extend(selected.map(|(rest, file)| (join(&to, rest), file)));
+        let own = Some(to.as_str()).filter(|to| !copies.files.contains_key(*to));
+        copies.folders.extend(ancestors(&to).chain(own).map(|folder| (folder.to_owned(), None)));
         copies.roots.push(to);
-        let above = |path: &String| {
-            path.match_indices('/')
-                .map(|(slash, _)| &path[..slash])
-                .find(|above| copies.files.contains_key(*above))
-                .map(str::to_owned)
-        };
-        if let Some(both) = copies.files.keys().find_map(above) {
+        if let Some(both) =
+            copies.files.keys().flat_map(|path| ancestors(path)).find(|above| copies.files.contains_key(*above))
+        {
             return Err(error!("/{both} would be both a file and a folder")
                 .at(&copy.place)
                 .help("to put a file inside a folder, end `to` with `/`"));
         }
     }
     Ok(copies)
-}
-
-fn join(folder: &str, rest: &str) -> String {
-    format!("{folder}/{rest}").trim_matches('/').to_owned()
 }

@@ -8,6 +8,7 @@ pub mod copies;
 pub mod export;
 mod layer;
 mod parts;
+mod rootfs;
 mod stored;
 
 use serde::{Deserialize, Serialize};
@@ -97,7 +98,11 @@ fn assemble(project: &Project<'_>, id: &NodeId, spec: &ImageSpec, known: &Known<
     };
     let mut made: Vec<Blob> =
         if spec.parent().is_some() { image.blobs().filter(|blob| store.has(blob)).collect() } else { Vec::new() };
-    let copies = copies::gather(project, &[spec], known)?;
+    let mut copies = copies::gather(project, &[spec], known)?;
+    if copies.reaches_into_base() {
+        base::fetch_layers(project, id)?;
+        copies.fit(&rootfs::RootFs::read(project.session, &image.blobs().collect::<Vec<_>>())?);
+    }
     let wheels = spec.wheels.as_ref().map(|wheels| project.wheels(wheels)).transpose()?;
     let parts = parts::divide(wheels, &copies, MAX_LAYERS.saturating_sub(image.layers.len()));
     let total = image.layers.len() + parts.len();

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use super::PREFIX;
 use super::copies::Copies;
-use super::layer::{self, Layer, Splicer};
+use super::layer::{self, Folders, Layer, Splicer};
 use crate::base::digest::{Digest, Fields};
 use crate::base::error::{Context, Result};
 use crate::base::report::Progress;
@@ -30,7 +30,7 @@ const CODE_BUCKETS: u8 = 8;
 pub enum Part<'a> {
     Interpreter(Wheels<'a>),
     Wheels(Wheels<'a>, Vec<&'a Package>),
-    Files { files: Vec<(&'a String, &'a Located)>, assumed: Vec<String> },
+    Files { files: Vec<(&'a String, &'a Located)>, folders: &'a Folders },
 }
 
 /// The parts, the most stable first. There are no more than `most`, if that is possible.
@@ -53,7 +53,7 @@ pub fn divide<'a>(wheels: Option<Wheels<'a>>, copies: &'a Copies, most: usize) -
         parts.push(Part::Interpreter(wheels));
         parts.extend(groups::group(&wheels.locked.packages, most).into_iter().map(|group| Part::Wheels(wheels, group)));
     }
-    parts.extend(buckets.into_values().map(|files| Part::Files { files, assumed: copies.folders() }));
+    parts.extend(buckets.into_values().map(|files| Part::Files { files, folders: &copies.folders }));
     parts
 }
 
@@ -95,9 +95,12 @@ impl Part<'_> {
                 .package_fields(packages.iter().copied())
                 .set("python", wheels.short_version())
                 .key("wheel-layer/1"),
-            Self::Files { files, assumed } => {
+            Self::Files { files, folders } => {
                 let entries: Vec<_> = files.iter().map(|(path, file)| (path, &file.entry)).collect();
-                Fields::new().set("files", serde_json::json!(entries)).set_list("assumed", assumed).key("file-layer/1")
+                Fields::new()
+                    .set("files", serde_json::json!(entries))
+                    .set("folders", serde_json::json!(folders))
+                    .key("file-layer/1")
             }
         }
     }
@@ -116,12 +119,16 @@ impl Part<'_> {
         match self {
             Self::Interpreter(wheels) => write_interpreter(session, wheels, progress),
             Self::Wheels(wheels, packages) => write_wheels(session, wheels, packages, progress),
-            Self::Files { files, assumed } => {
+            Self::Files { files, folders } => {
                 let _permit = session.cpu.acquire()?;
-                layer::write_files(&session.store, files, assumed, progress)
+                layer::write_files(&session.store, files, folders, progress)
             }
         }
     }
+}
+
+fn above_prefix() -> Folders {
+    layer::ancestors(&PREFIX[1..]).map(|folder| (folder.to_owned(), None)).collect()
 }
 
 fn write_wheels(
@@ -145,7 +152,7 @@ fn write_wheels(
         .enumerate()
         .flat_map(|(owner, (_, files))| files.iter().map(move |file| (&file.path, owner)))
         .collect();
-    let mut splicer = Splicer::new(&session.store, "opt")?;
+    let mut splicer = Splicer::new(&session.store, above_prefix())?;
     for (owner, (package, (wheel, files))) in packages.iter().zip(&opened).enumerate() {
         let added = files.iter().filter(|file| owners[&file.path] == owner).try_for_each(|file| {
             let path = format!("{}/{}", &PREFIX[1..], file.path);
@@ -191,5 +198,5 @@ fn write_interpreter(session: &Session<'_>, wheels: &Wheels<'_>, progress: &Prog
             Located { entry: found, path: path.to_owned() },
         );
     }
-    layer::write_files(&session.store, &files.iter().collect::<Vec<_>>(), &["opt".to_owned()], progress)
+    layer::write_files(&session.store, &files.iter().collect::<Vec<_>>(), &above_prefix(), progress)
 }

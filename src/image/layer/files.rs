@@ -4,7 +4,7 @@ use std::io::Write;
 
 use flate2::CrcWriter;
 
-use super::headers::{self, Headers, Kind};
+use super::headers::{self, Folders, Headers, Kind};
 use super::{GZIP_HEADER, Layer, gzip_trailer};
 use crate::base::compression::Deflater;
 use crate::base::digest::Hashing;
@@ -14,20 +14,20 @@ use crate::base::report::Progress;
 use crate::source::tree::{Entry, Located};
 use crate::store::Store;
 
-/// Within 3% of level 6 in size on the interpreter, in three fifths of the time.
+/// Compressing is the slowest part of a build, and the higher levels save little.
 const LEVEL: u32 = 3;
 
-/// `files` are sorted by their path in the image, without its first slash. `assumed` is as for [`Headers::new`].
+/// `files` are sorted by their path in the image, without its first slash.
 pub fn write_files(
     store: &Store,
     files: &[(&String, &Located)],
-    assumed: &[String],
+    folders: &Folders,
     progress: &Progress,
 ) -> Result<Layer> {
     let mut output = store.writer()?;
     output.write_all(&GZIP_HEADER)?;
     let mut tar = Hashing::new(CrcWriter::new(Deflater::new(output, LEVEL)));
-    let mut headers = Headers::new(assumed.iter().map(String::as_str));
+    let mut headers = Headers::new(folders.clone());
     for (path, file) in files {
         process::check_interrupt()?;
         let kind = match &file.entry {

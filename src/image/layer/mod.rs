@@ -9,6 +9,7 @@ mod splice;
 use serde::{Deserialize, Serialize};
 
 pub use files::write_files;
+pub use headers::{Attributes, Folders, ancestors};
 pub use splice::Splicer;
 
 use crate::base::digest::Digest;

@@ -10,7 +10,7 @@ use rawzip::ReaderAt;
 use sha2::{Digest as _, Sha256};
 
 use super::glue::{self, Bits};
-use super::headers::{self, Headers, Kind};
+use super::headers::{self, Folders, Headers, Kind};
 use super::inflate::Inflater;
 use super::{GZIP_HEADER, Layer, gzip_trailer};
 use crate::bail;
@@ -50,14 +50,13 @@ impl Sums {
 }
 
 impl Splicer {
-    /// `assumed` is as for [`Headers::new`].
-    pub fn new(store: &Store, assumed: &str) -> Result<Self> {
+    pub fn new(store: &Store, folders: Folders) -> Result<Self> {
         let mut output = store.writer()?;
         output.write_all(&GZIP_HEADER)?;
         let (input, inflated) = (vec![0; INPUT_BYTES], vec![0; OUTPUT_BYTES]);
         Ok(Self {
             output,
-            headers: Headers::new([assumed]),
+            headers: Headers::new(folders),
             bits: Bits::default(),
             padding: &[],
             tar: Sums::default(),

@@ -3,6 +3,7 @@
 pub mod git;
 pub mod index;
 pub mod oci;
+pub mod registry;
 pub mod server;
 mod tools;
 pub mod wheel;
