@@ -1,0 +1,27 @@
+#!/bin/bash
+# install.sh [PACKAGE...]: installs the rig's programs, and any further Debian packages. crane and uv go below target/.
+set -euo pipefail
+# shellcheck source=lib.sh
+. "$(dirname "$0")/lib.sh"
+
+packages=(
+  apache2-utils containerd curl docker-registry docker.io iproute2 iptables jq mmdebstrap openssl runc time tini umoci zstd
+  "$@"
+)
+
+# Unless policy-rc.d forbids it, these packages start daemons on the machine itself.
+policy=0
+/usr/sbin/policy-rc.d docker start 2>/dev/null || policy=$?
+if [ "$policy" != 101 ]; then
+  echo "installing would start daemons: make /usr/sbin/policy-rc.d exit with 101, or install by hand: ${packages[*]}" >&2
+  exit 1
+fi
+
+# Only Debian's own source matters, and the install fails if that one is missing.
+apt-get update -qq || echo "some of apt's sources could not be read" >&2
+DEBIAN_FRONTEND=noninteractive apt-get -o DPkg::Lock::Timeout=300 install -y -qq --no-install-recommends --no-upgrade \
+  "${packages[@]}"
+
+# The peer is the same uv that mxb resolves with.
+uv=$(sed -n 's/^resolver = "uv \(.*\)"$/\1/p' "$REPOSITORY/lockfiles/maxtext.lock")
+MAMBA_ROOT_PREFIX=$TOOLS.mamba micromamba create -q -y -p "$TOOLS" --override-channels -c conda-forge crane "uv=$uv"

@@ -1,0 +1,93 @@
+# shellcheck shell=bash
+# Real servers for tests, each in a "box": private network, mount, pid, host name and cgroup namespaces around one
+# init process. A box has no route out, and killing its init ends every server, container and mount in it.
+#
+# MXB_RIG_STATE is where boxes keep their files. Rigs with different ones can run side by side.
+
+RIG=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
+REPOSITORY=${RIG%/tests/rig}
+TOOLS=$REPOSITORY/target/rig-tools
+STATE=${MXB_RIG_STATE:-${TMPDIR:-/tmp}/mxb-rig}
+export PATH=$TOOLS/bin:$PATH
+export DOCKER_HOST=unix://$STATE/docker/docker.sock DOCKER_CONFIG=$STATE/docker-client
+
+# These addresses exist only inside a box. The last two want the login.
+export PLAIN_REGISTRY=127.0.0.1:5000 BASIC_REGISTRY=127.0.0.1:5001 TLS_REGISTRY=127.0.0.1:5002
+export REGISTRY_USER=user REGISTRY_PASSWORD=rig-password REGISTRY_CA=$STATE/docker/registry/ca.crt
+
+# box_namespace BOX: the name of its network namespace and cgroups, which the whole machine shares.
+box_namespace() {
+  echo "mxb-$(cksum <<<"$STATE" | cut -d' ' -f1)-$1"
+}
+
+# box_up BOX
+box_up() {
+  local folder=$STATE/$1 namespace outer
+  namespace=$(box_namespace "$1")
+  ip netns add "$namespace"
+  ip -n "$namespace" link set lo up
+  mkdir -p "$folder"
+  rm -f "$folder/ready" "$folder/cgroups"
+  setsid -f nsenter --net="/run/netns/$namespace" "$RIG/box-init.sh" outer "$namespace" "$folder" \
+    >"$folder/box.log" 2>&1 </dev/null
+  wait_for 30 test -e "$folder/ready" || { cat "$folder/box.log" >&2; return 1; }
+  outer=$(<"$folder/outer.pid")
+  tr -d ' ' <"/proc/$outer/task/$outer/children" >"$folder/init.pid"
+}
+
+# in_box BOX COMMAND...
+in_box() {
+  local init
+  init=$(<"$STATE/$1/init.pid") || return
+  nsenter -t "$init" -n -m -u -p -C --wdns="$PWD" \
+    env -u http_proxy -u https_proxy -u all_proxy -u HTTP_PROXY -u HTTPS_PROXY -u ALL_PROXY "${@:2}"
+}
+
+# serve BOX NAME COMMAND...: starts a daemon in the box and its cgroups, with its output in NAME.log.
+serve() (
+  while read -r cgroup; do echo "$BASHPID" >"$cgroup/cgroup.procs"; done <"$STATE/$1/cgroups"
+  in_box "$1" setsid -f "${@:3}" >"$STATE/$1/$2.log" 2>&1 </dev/null
+)
+
+# box_down BOX
+box_down() {
+  local folder=$STATE/$1 namespace init cgroup
+  namespace=$(box_namespace "$1")
+  # The pid may have passed to another process, so it counts only while it is in the box's network.
+  if init=$(cat "$folder/init.pid" 2>/dev/null) && [ "/proc/$init/ns/net" -ef "/run/netns/$namespace" ]; then
+    kill -KILL "$init"
+    wait_for 60 test ! -e "/proc/$(<"$folder/outer.pid")/ns/net"
+  fi
+  [ ! -e "/run/netns/$namespace" ] || ip netns delete "$namespace"
+  if [ -e "$folder/cgroups" ]; then
+    while read -r cgroup; do
+      [ ! -d "$cgroup" ] || wait_for 10 find "$cgroup" -depth -type d -delete
+    done <"$folder/cgroups"
+  fi
+  rm -rf --one-file-system "${folder:?}"
+}
+
+# wait_for SECONDS COMMAND...
+wait_for() {
+  local end=$((SECONDS + $1))
+  shift
+  until "$@" >/dev/null 2>&1; do
+    [ "$SECONDS" -lt "$end" ] || { echo "timed out: $*" >&2; return 1; }
+    sleep 0.2
+  done
+}
+
+# rig_docker ARGUMENT...: the client may be newer than the engine, so it is told which API to speak.
+rig_docker() {
+  in_box docker DOCKER_API_VERSION="$(<"$STATE/docker/api-version")" /usr/bin/docker "$@"
+}
+
+# debian_mirror: the suite and the address that this machine's apt gets Debian from.
+debian_mirror() {
+  local suite address
+  suite=$(sed -n 's/^VERSION_CODENAME=//p' /etc/os-release)
+  # shellcheck disable=SC2016 # apt expands this.
+  address=$(apt-get indextargets --format '$(REPO_URI)' 'Created-By: Packages' 'Label: Debian' "Codename: $suite" | sed -n 1p)
+  [ -n "$address" ] || { echo "apt knows no Debian mirror for $suite; run apt-get update" >&2; return 1; }
+  echo "$suite $address"
+}
