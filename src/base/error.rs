@@ -34,7 +34,7 @@ impl SourceFile {
     }
 
     /// Each line, with its place.
-    pub fn lines<'a>(self: &'a Arc<Self>) -> impl Iterator<Item = (&'a str, Place)> {
+    pub fn lines(self: &Arc<Self>) -> impl Iterator<Item = (&str, Place)> {
         self.text().split('\n').scan(0, |start, line| {
             let span = *start..*start + line.len();
             *start = span.end + 1;
@@ -131,7 +131,10 @@ impl Error {
 
     #[must_use]
     pub fn within(mut self, context: impl Display) -> Self {
-        self.0.message = format!("{context}: {}", self.0.message);
+        for error in &mut self.0.others {
+            error.0.message = format!("{context}: {error}");
+        }
+        self.0.message = format!("{context}: {self}");
         self
     }
 

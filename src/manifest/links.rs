@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::id::NodeId;
 use super::nodes::{Builder, Node};
 use super::spec::Spec;
-use super::targets::Names;
+use super::targets::{Names, is_pattern};
 use crate::base::error::{Error, Placed};
 use crate::base::platform::Platform;
 use crate::base::text;
@@ -21,7 +21,7 @@ pub fn resolve(builder: &mut Builder<'_>) {
             Ok(found) => resolved.extend(
                 found
                     .into_iter()
-                    .filter(|needed| *needed != id || !need.contains('*'))
+                    .filter(|needed| *needed != id || !is_pattern(&need))
                     .map(|value| (id.clone(), Placed { value, place: need.place.clone() })),
             ),
             Err(error) => builder.errors.push(error.at(&need.place)),

@@ -13,13 +13,17 @@ pub struct Names<'a> {
     pub groups: &'a BTreeMap<NodeId, Vec<NodeId>>,
 }
 
+pub fn is_pattern(target: &str) -> bool {
+    target.contains(['*', '?', '[', '{'])
+}
+
 impl Names<'_> {
     fn members(&self, id: &NodeId) -> Option<Vec<NodeId>> {
         if self.nodes.contains_key(id) { Some(vec![id.clone()]) } else { self.groups.get(id).cloned() }
     }
 
     pub fn find(&self, target: &str) -> Result<Vec<NodeId>> {
-        if target.contains(['*', '?', '[', '{']) {
+        if is_pattern(target) {
             let glob = globset::Glob::new(target)?.compile_matcher();
             let found: Vec<NodeId> = self
                 .nodes

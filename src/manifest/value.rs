@@ -139,6 +139,8 @@ pub fn parse(file: &Arc<SourceFile>) -> Result<Table> {
 fn syntax_help(line: &str, message: &str) -> &'static str {
     if ["<<<<<<<", "=======", ">>>>>>>"].iter().any(|marker| line.starts_with(marker)) {
         "this is a git conflict marker; finish the merge"
+    } else if line.trim_start().starts_with("```") {
+        "this is a Markdown fence, copied with the text; remove the line"
     } else if line.contains(['“', '”', '‘', '’']) {
         "replace the typographic quotes with straight ones"
     } else if line.contains(|c: char| !c.is_ascii() && (c.is_whitespace() || matches!(c, '\u{200B}' | '\u{FEFF}'))) {

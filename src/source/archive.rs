@@ -22,6 +22,12 @@ pub fn file_name(url: &Url) -> String {
     path.rsplit('/').next().filter(|name| text::is_safe_path(name)).unwrap_or("download").to_owned()
 }
 
+/// Whether a file's name says that it is an archive.
+pub fn is_archive_name(name: &str) -> bool {
+    let endings = [".zip", ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz", ".tar.zst"];
+    endings.iter().any(|ending| name.to_ascii_lowercase().ends_with(ending))
+}
+
 /// Unpacks `archive` as `folder`, without the one top-level folder that most have. False if it is no archive.
 pub fn unpack(archive: &Path, folder: &Path) -> Result<bool> {
     let file = File::open(archive).on_path("read", archive)?;

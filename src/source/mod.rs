@@ -135,6 +135,12 @@ impl<'a> Source<'a> {
                     let (file, name) = (session.store.blob_path(&blob.digest), archive::file_name(url));
                     match *unpack && archive::unpack(&file, &root).context(|| format!("cannot unpack {name}"))? {
                         true => Ok(()),
+                        false if *unpack && archive::is_archive_name(&name) => {
+                            let help = format!(
+                                "the server may have sent a sign-in page; once it sends the file, run `mxb lock --upgrade {id}`"
+                            );
+                            Err(error!("{name} is not a tar or zip archive").help(help))
+                        }
                         false => files::link(&file, &folder.join(name)),
                     }
                 }

@@ -39,7 +39,8 @@ pub fn scan(session: &Session<'_>, root: &Path, spec: &SourceSpec, skipped: &[Pa
 
 fn dockerignore(root: &Path) -> Result<Vec<Placed<String>>> {
     let path = root.join(".dockerignore");
-    if !path.is_file() {
+    // An error would quote the file, and a symlink in a stranger's source can point at any of the user's.
+    if !path.canonicalize().is_ok_and(|real| real.is_file() && real.starts_with(root)) {
         return Ok(Vec::new());
     }
     let file = SourceFile::new(&path, &path.display().to_string(), text::read(&path)?);
