@@ -69,6 +69,9 @@ pub enum Command {
     Fetch(Targets),
     /// Print a run's log
     Logs(Logs),
+    /// The second half of an `exec` that has no network
+    #[command(hide = true)]
+    ExecIsolated(Exec),
 }
 
 #[derive(Args)]

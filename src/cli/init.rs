@@ -25,8 +25,10 @@ pub fn run(host: &Host, global: &Global, arguments: &Init, output: Output) -> Re
         ignored.extend(ignored.last().is_some_and(|byte| *byte != b'\n').then_some(b'\n'));
         files::write(&ignore, &[&ignored, LOCAL_FILE.as_bytes(), b"\n"].concat())?;
     }
+    let mxb =
+        if path == host.folder.join(FILE_NAME) { "mxb".to_owned() } else { format!("mxb -f {}", shown.display()) };
     output.print(
-        || format!("Wrote {}. Next: `mxb plan`, then `mxb apply`.\n", shown.display()),
+        || format!("Wrote {}. Next: `{mxb} plan`, then `{mxb} apply`.\n", shown.display()),
         || json!({ "manifest": shown }),
     )
 }

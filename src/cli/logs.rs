@@ -13,7 +13,7 @@ use crate::base::error::{Class, Context, Result};
 use crate::base::process;
 use crate::error;
 use crate::manifest::{Kind, NodeId};
-use crate::run::record::History;
+use crate::run::record::{History, State};
 
 pub fn run(invocation: &Invocation<'_>, arguments: &Logs) -> Result<()> {
     let manifest = invocation.manifest;
@@ -47,9 +47,10 @@ pub fn run(invocation: &Invocation<'_>, arguments: &Logs) -> Result<()> {
     let folder = history.folder(record.attempt);
     let path = folder.join("log");
     let (mut log, mut buffer, mut kept) = (File::open(&path).on_path("read", &path)?, vec![0; 64 << 10], Vec::new());
+    let is_current = || history.is_active() && history.next_attempt() == record.attempt + 1;
     loop {
         // Asked before reading, so that the last lines are not missed.
-        let is_live = arguments.follow && history.is_active() && history.next_attempt() == record.attempt + 1;
+        let is_live = arguments.follow && is_current();
         match log.read(&mut buffer).on_path("read", &path)? {
             0 if is_live => process::pause(Duration::from_millis(100))?,
             0 => break,
@@ -58,7 +59,11 @@ pub fn run(invocation: &Invocation<'_>, arguments: &Logs) -> Result<()> {
             _ => break,
         }
     }
-    let record = history.newest(|newest| newest.attempt == record.attempt)?.unwrap_or(record);
+    let may_be_running = is_current();
+    let mut record = history.newest(|newest| newest.attempt == record.attempt)?.unwrap_or(record);
+    if record.state == State::Running && !may_be_running {
+        record.state = State::Interrupted;
+    }
     invocation.output.print(String::new, || {
         let steps = std::fs::read_to_string(folder.join("steps.jsonl")).unwrap_or_default();
         let steps: Vec<Value> = steps.lines().filter_map(|line| serde_json::from_str(line).ok()).collect();

@@ -74,8 +74,10 @@ impl Invocation<'_> {
 
 fn dispatch(arguments: &Arguments, host: Host, reporter: &Reporter) -> Result<ExitCode> {
     let (global, output) = (&arguments.global, Output { json: arguments.global.json });
-    if let Command::Init(init) = &arguments.command {
-        return init::run(&host, global, init, output).map(|()| ExitCode::SUCCESS);
+    match &arguments.command {
+        Command::Init(init) => return init::run(&host, global, init, output).map(|()| ExitCode::SUCCESS),
+        Command::ExecIsolated(arguments) => return exec::isolated(arguments).map(|()| ExitCode::SUCCESS),
+        _ => {}
     }
     process::handle_interrupts()?;
     let path = global.file.clone().map_or_else(|| Manifest::discover(&host), Ok)?;
@@ -84,7 +86,7 @@ fn dispatch(arguments: &Arguments, host: Host, reporter: &Reporter) -> Result<Ex
     let invocation =
         Invocation { global, session: &session, manifest: &manifest, tools: &Tools::new(&session, &manifest), output };
     match &arguments.command {
-        Command::Init(_) => {}
+        Command::Init(_) | Command::ExecIsolated(_) => {}
         Command::Plan(arguments) => return steps::plan(&invocation, arguments),
         Command::Lock(arguments) => lock::run(&invocation, arguments)?,
         Command::Apply(arguments) => steps::apply(&invocation, arguments)?,

@@ -26,7 +26,7 @@ pub struct Environment {
     pub site_packages: Option<PathBuf>,
     /// Paths in the image, and where they are on this machine.
     pub mapped: Vec<(String, PathBuf)>,
-    network: bool,
+    pub network: bool,
 }
 
 impl Environment {

@@ -2,11 +2,16 @@
 
 use std::process::Command;
 
-use crate::base::error::Result;
+use crate::base::error::{Error, Result};
 
 /// What to do when a process cannot start in one.
 pub const HELP: &str = "`network = false` needs network namespaces, which containers and some distributions deny; \
     on Ubuntu, allow them with `sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0`, or else remove the setting";
+
+/// Whether an isolated process failed to start because it could not be isolated.
+pub fn was_denied(error: &Error) -> bool {
+    error.to_string().contains(&std::io::Error::from_raw_os_error(libc::EPERM).to_string())
+}
 
 #[cfg(not(target_os = "linux"))]
 pub fn without_network(_: &mut Command) -> Result<()> {
@@ -33,11 +38,12 @@ pub fn without_network(command: &mut Command) -> Result<()> {
         command.pre_exec(move || {
             if unshare_unsafe(UnshareFlags::NEWNET).is_err() {
                 // An ordinary user gets the right from a user namespace, in which they stay themselves.
+                // Each way of denying one has its own step and error number, and all deserve the same advice.
                 unshare_unsafe(UnshareFlags::NEWUSER | UnshareFlags::NEWNET)
+                    .and_then(|()| write(c"/proc/self/setgroups", "deny"))
+                    .and_then(|_| write(c"/proc/self/uid_map", &users))
+                    .and_then(|_| write(c"/proc/self/gid_map", &groups))
                     .map_err(|_| io::Error::from_raw_os_error(libc::EPERM))?;
-                write(c"/proc/self/setgroups", "deny")?;
-                write(c"/proc/self/uid_map", &users)?;
-                write(c"/proc/self/gid_map", &groups)?;
             }
             let socket = libc::socket(libc::AF_INET, libc::SOCK_DGRAM | libc::SOCK_CLOEXEC, 0);
             let mut request: libc::ifreq = std::mem::zeroed();

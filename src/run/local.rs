@@ -104,7 +104,7 @@ fn supervise(
     let mut command = environment.command(arguments)?;
     command.stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer);
     let mut running = Running::start_group(&mut command).map_err(|error| {
-        let denied = !spec.network && error.to_string().contains("not permitted");
+        let denied = !spec.network && isolate::was_denied(&error);
         error.at(&spec.program.place).help(if denied {
             isolate::HELP
         } else {
@@ -114,31 +114,35 @@ fn supervise(
     drop(command);
     let ended = std::sync::atomic::AtomicBool::new(false);
     std::thread::scope(|scope| {
-        let following = scope.spawn(|| follower.follow(UntilEnded { pipe: reader, ended: &ended }, record));
+        let following = scope.spawn(|| follower.follow(UntilEnded { pipe: reader, ended: &ended, left: None }, record));
         let status = running.wait();
         ended.store(true, std::sync::atomic::Ordering::SeqCst);
         following.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)).and(status)
     })
 }
 
-/// Reads a pipe until the run has ended and nothing is left in it. A daemon that the run started may hold it open for ever.
+/// Reads what a run wrote to a pipe up to its end. A daemon that the run started may go on writing for ever.
 struct UntilEnded<'a> {
     pipe: std::io::PipeReader,
     ended: &'a std::sync::atomic::AtomicBool,
+    /// Once the run has ended, how much of what the pipe held then is still unread.
+    left: Option<u64>,
 }
 
 impl Read for UntilEnded<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> std::io::Result<usize> {
         use rustix::event::{PollFd, PollFlags, Timespec, poll};
         loop {
-            let ended = self.ended.load(std::sync::atomic::Ordering::SeqCst);
-            match poll(
-                &mut [PollFd::new(&self.pipe, PollFlags::IN)],
-                Some(&Timespec { tv_sec: 0, tv_nsec: 100_000_000 }),
-            )? {
-                0 if ended => return Ok(0),
-                0 => {}
-                _ => return self.pipe.read(buffer),
+            if let Some(left) = &mut self.left {
+                let count = (&self.pipe).take(*left).read(buffer)?;
+                *left -= count as u64;
+                return Ok(count);
+            }
+            let patience = Timespec { tv_sec: 0, tv_nsec: 100_000_000 };
+            if self.ended.load(std::sync::atomic::Ordering::SeqCst) {
+                self.left = Some(rustix::io::ioctl_fionread(&self.pipe)?);
+            } else if poll(&mut [PollFd::new(&self.pipe, PollFlags::IN)], Some(&patience))? > 0 {
+                return self.pipe.read(buffer);
             }
         }
     }

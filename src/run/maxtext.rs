@@ -55,13 +55,15 @@ pub fn arguments(
         true => vec!["python".to_owned(), "-m".to_owned(), trainer.trim_end_matches(".py").replace('/', ".")],
         false => vec!["python".to_owned(), root.join(trainer).display().to_string()],
     };
-    arguments.extend(
-        CONFIGS
-            .iter()
-            .map(|config| root.join(config))
-            .find(|config| config.is_file())
-            .map(|config| config.display().to_string()),
-    );
+    match CONFIGS.iter().map(|config| root.join(config)).find(|config| config.is_file()) {
+        Some(base) => arguments.push(base.display().to_string()),
+        // An older trainer would take the first setting for the config's path.
+        None if trainer != TRAINERS[0] => {
+            return Err(error!("the MaxText of {trainer} has no configs/base.yml")
+                .help("copy the whole checkout, and check that `exclude` and .dockerignore keep its configs"));
+        }
+        None => {}
+    }
     arguments.extend(config.iter().map(|(key, value)| format!("{key}={}", environment.translate(value))));
     for (key, default) in [("run_name", name.to_owned()), ("base_output_directory", output.display().to_string())] {
         // MaxText refuses a key that comes both from the command line and from its `M_` variable.

@@ -1,7 +1,7 @@
 //! Runs on this machine: in the locked environment, with live and saved logs, and at most one success for each key.
 
 pub mod environment;
-mod isolate;
+pub mod isolate;
 mod local;
 mod maxtext;
 pub mod metrics;
