@@ -159,7 +159,9 @@ fn execute(project: &Project<'_>, step: &Step, known: &Known<'_>) -> Result<Outp
         }
         Kind::Wheels => {
             let wheels = project.wheels(id)?;
-            wheels.fetch().map(|()| outputs::of_wheels(&wheels, key))
+            wheels.fetch()?;
+            let outputs = outputs::of_wheels(&wheels, key);
+            store.remember(&key, &outputs).map(|()| outputs)
         }
         Kind::Image => Ok(outputs::of_image(&image::build(project, id, &key, known)?)),
         Kind::Run => Ok(outputs::of_run(project.manifest, id, &run::execute(project, id, key, &step.fields, known)?)),

@@ -159,11 +159,13 @@ fn plan_wheels(project: &Project<'_>, id: &NodeId) -> Result<Step> {
     let key = fields.key("wheels/1");
     let step = Step { fields, key: Some(key), outputs: Some(outputs::of_wheels(&wheels, key)), ..Step::idle(id) };
     let (count, bytes) = wheels.missing();
-    if count == 0 {
+    // Locking can leave every file in the cache, and a new set should show in the plan all the same.
+    if count == 0 && project.session.store.record::<Outputs>(&key).is_some() {
         return Ok(step);
     }
     let mut step = step.build(Applied::read(project, id), &Known::new(&|_| None));
-    step.reasons.push(format!("{} to fetch ({})", text::count(count, "file"), text::size(bytes)));
+    step.reasons
+        .extend((count > 0).then(|| format!("{} to fetch ({})", text::count(count, "file"), text::size(bytes))));
     Ok(step)
 }
 
