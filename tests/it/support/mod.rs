@@ -11,11 +11,14 @@ pub mod wheel;
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Child, Command};
+use std::time::{Duration, Instant};
 
 pub use index::Index;
+use rustix::process::{Pid, Signal};
 use serde_json::Value;
 pub use server::Server;
+use tempfile::NamedTempFile;
 pub use wheel::Wheel;
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_mxb");
@@ -116,6 +119,67 @@ impl Project {
     /// Runs `mxb` with arguments that are separated by spaces.
     pub fn mxb(&self, arguments: &str) -> Ran {
         Ran::of(&mut self.command(&arguments.split_whitespace().collect::<Vec<_>>()))
+    }
+
+    /// Starts `mxb` without waiting for it.
+    pub fn start(&self, arguments: &str) -> Started {
+        Started::new(&mut self.command(&arguments.split_whitespace().collect::<Vec<_>>()))
+    }
+
+    #[track_caller]
+    pub fn wait_for_file(&self, relative: &str) {
+        wait_until(relative, || self.path(relative).exists());
+    }
+}
+
+/// Polls for something that another process does. The limit only keeps a broken test from hanging.
+#[track_caller]
+pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
+    let limit = Instant::now() + Duration::from_secs(120);
+    while !condition() {
+        assert!(Instant::now() < limit, "gave up waiting for {what}");
+        std::thread::sleep(Duration::from_millis(10));
+    }
+}
+
+/// A process whose output can be read while it runs. It is killed if the test ends first.
+pub struct Started {
+    child: Child,
+    streams: [NamedTempFile; 2],
+}
+
+impl Started {
+    pub fn new(command: &mut Command) -> Self {
+        let streams = [(); 2].map(|()| NamedTempFile::new().unwrap());
+        command.stdout(streams[0].reopen().unwrap()).stderr(streams[1].reopen().unwrap());
+        Self { child: command.spawn().unwrap(), streams }
+    }
+
+    fn printed(&self) -> [String; 2] {
+        self.streams.each_ref().map(|stream| String::from_utf8_lossy(&fs::read(stream).unwrap()).into_owned())
+    }
+
+    /// Waits for `text` on either stream.
+    #[track_caller]
+    pub fn wait_for(&self, text: &str) {
+        wait_until(text, || self.printed().iter().any(|printed| printed.contains(text)));
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        rustix::process::kill_process(Pid::from_child(&self.child), signal).unwrap();
+    }
+
+    #[track_caller]
+    pub fn finish(mut self) -> Ran {
+        wait_until("the process to end", || self.child.try_wait().unwrap().is_some());
+        let [stdout, stderr] = self.printed();
+        Ran { code: self.child.wait().unwrap().code().unwrap_or(-1), stdout, stderr }
+    }
+}
+
+impl Drop for Started {
+    fn drop(&mut self) {
+        let _ = (self.child.kill(), self.child.wait());
     }
 }
 
