@@ -110,6 +110,11 @@ impl Direct {
         Digest::from_hex(&self.fragment("sha256")?)
     }
 
+    /// The query, unless a hash says which file is meant. It may choose the file, but may be a token, so no lock holds it.
+    pub fn telling_query(&self) -> Option<&str> {
+        self.url.query().filter(|_| self.sha256().is_none())
+    }
+
     /// The repository's address and the revision, for a `git+` address.
     pub fn git(&self) -> Option<(String, Option<String>)> {
         let mut url = Url::parse(self.url.as_str().strip_prefix("git+")?).ok()?;

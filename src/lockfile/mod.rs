@@ -4,7 +4,7 @@
 
 pub mod diff;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
@@ -167,6 +167,22 @@ impl Package {
     }
 }
 
+impl LockedWheels {
+    /// What a cut or a bad merge leaves behind, and the fingerprint cannot show.
+    fn flaw(&self) -> Option<String> {
+        let mut names = BTreeSet::new();
+        for package in &self.packages {
+            if !package.is_whole() {
+                return Some(format!("the entry of `{}` is incomplete", package.name));
+            } else if !names.insert(&package.name) {
+                return Some(format!("`{}` has two entries", package.name));
+            }
+        }
+        let mut needed = self.requested.iter().chain(self.packages.iter().flat_map(|package| &package.dependencies));
+        needed.find(|name| !names.contains(name)).map(|name| format!("`{name}` has no entry"))
+    }
+}
+
 impl Lock {
     /// A lock that does not exist is empty.
     pub fn read(path: &Path) -> Result<Self> {
@@ -198,15 +214,12 @@ impl Lock {
                 }
             }
         })?;
-        if stored.format != FORMAT {
-            return Err(newer(stored.format));
-        }
-        match stored.wheels.values().flat_map(|wheels| &wheels.packages).find(|package| !package.is_whole()) {
-            Some(package) => {
-                Err(error!("{} is damaged: the entry of `{}` is incomplete", path.display(), package.name).help(remedy))
-            }
-            None => Ok(stored),
-        }
+        let flaw = match stored.format {
+            FORMAT => stored.wheels.values().find_map(LockedWheels::flaw),
+            0 => Some("there is no format 0".to_owned()),
+            format => return Err(newer(format)),
+        };
+        flaw.map_or(Ok(stored), |flaw| Err(error!("{} is damaged: {flaw}", path.display()).help(remedy)))
     }
 
     pub fn write(&self, path: &Path) -> Result<()> {

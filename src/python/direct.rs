@@ -15,17 +15,26 @@ impl Resolver<'_> {
         let public = direct.public_address();
         self.wheels.tools.remember_address(direct);
         let previous = self.previous.iter().find(|package| package.url.as_ref() == Some(&public));
-        let is_local = direct.url.scheme() == "file";
-        match previous.and_then(|package| self.keepable(&package.name)).filter(|_| !is_local) {
-            Some(kept) => Ok(kept.clone()),
-            None => self.lock_afresh(direct, public.clone()).context(|| public),
+        // The lock's address does not tell which local file, or which query, it stood for.
+        let is_certain = direct.url.scheme() != "file" && direct.telling_query().is_none();
+        let package = match previous.and_then(|package| self.keepable(&package.name)).filter(|_| is_certain) {
+            Some(kept) => kept.clone(),
+            None => self.lock_afresh(direct, public.clone()).context(|| &public)?,
+        };
+        match direct.name.as_ref().filter(|name| name.as_ref() != package.name) {
+            Some(name) => Err(error!("{public} holds the package `{}`, not `{name}`", package.name)
+                .help("correct the name before the `@`")),
+            None => Ok(package),
         }
     }
 
     fn lock_afresh(&self, direct: &Direct, public: String) -> Result<Package> {
         let session = self.wheels.session;
         let name = direct.name.as_ref().map(ToString::to_string);
-        let as_of = self.as_of_for(name.as_deref().unwrap_or(""));
+        // A bare address has the name that it was last locked under.
+        let mut old = self.wheels.lock.wheels.get(&self.wheels.id.name).into_iter().flat_map(|old| &old.packages);
+        let old_name = old.find(|old| old.url.as_ref() == Some(&public)).map(|old| old.name.as_str());
+        let as_of = self.as_of_for(name.as_deref().or(old_name).unwrap_or(""));
         let mut package =
             Package { name: name.clone().unwrap_or_default(), url: Some(public.clone()), ..Package::default() };
         if let Some((repository, rev)) = direct.git() {
@@ -51,12 +60,6 @@ impl Resolver<'_> {
             }
             None => self.wheels.lock_build(&mut package, as_of)?,
         }
-        match name.filter(|name| *name != package.name) {
-            Some(name) => {
-                Err(error!("it holds the package `{}`, not `{name}`", package.name)
-                    .help("correct the name before the `@`"))
-            }
-            None => Ok(package),
-        }
+        Ok(package)
     }
 }

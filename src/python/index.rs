@@ -29,7 +29,8 @@ pub enum Index {
 impl Wheels<'_> {
     pub(super) fn index(&self, name: &str) -> Result<Index> {
         if name == DEFAULT_INDEX {
-            return self.tools.default_index.get(|| self.find_default_index()).map(Index::Simple);
+            let address = self.tools.default_index.get(|| self.find_default_index())?;
+            return Ok(Index::Simple(Address { login: self.login(name, None, address.login)?, url: address.url }));
         }
         let id = NodeId::new(Kind::Index, name);
         if !self.tools.manifest.contains(&id) {
@@ -39,7 +40,7 @@ impl Wheels<'_> {
         let spec = self.tools.manifest.index(&id)?;
         let with_login = |url: &Url| -> Result<Address> {
             let address = Address::new(url.clone());
-            Ok(Address { login: self.login(name, spec, address.login)?, url: address.url })
+            Ok(Address { login: self.login(name, Some(spec), address.login)?, url: address.url })
         };
         Ok(match &*spec.location {
             IndexLocation::Simple(url) => Index::Simple(with_login(url)?),
@@ -48,12 +49,13 @@ impl Wheels<'_> {
         })
     }
 
-    fn login(&self, name: &str, spec: &IndexSpec, in_address: Option<Login>) -> Result<Option<Login>> {
+    /// The default index has no `spec`.
+    fn login(&self, name: &str, spec: Option<&IndexSpec>, in_address: Option<Login>) -> Result<Option<Login>> {
         let host = &self.session.host;
         let variable = |part: &str| {
             ["MXB", "UV"].iter().find_map(|tool| host.variable(&format!("{tool}_INDEX_{}_{part}", variable_part(name))))
         };
-        let password = match (variable("PASSWORD"), &spec.password_variable) {
+        let password = match (variable("PASSWORD"), spec.and_then(|spec| spec.password_variable.as_ref())) {
             (None, Some(named)) => Some(host.variable(named).ok_or_else(|| {
                 error!("the password of `index.{name}` is missing")
                     .at(&named.place)
@@ -62,7 +64,7 @@ impl Wheels<'_> {
             (password, _) => password,
         };
         let username = variable("USERNAME")
-            .or(spec.username.as_deref())
+            .or(spec.and_then(|spec| spec.username.as_deref()))
             .or(in_address.as_ref().map(|login| login.username.as_str()));
         Ok(match password {
             Some(password) => {

@@ -1,12 +1,15 @@
 //! What a `[wheels]` node asks for, and the fingerprint that tells whether the lock still answers it.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use super::Tools;
 use super::index::list_folder;
 use super::requirements::{FileReader, Requirements};
+use super::target::Target;
 use crate::base::digest::{Digest, Fields};
 use crate::base::error::{Placed, Result};
 use crate::base::requirement::Requirement;
-use crate::lockfile::Lock;
+use crate::lockfile::{Lock, Package};
 use crate::manifest::spec::{DEFAULT_INDEX, IndexLocation, RequirementsFile, WheelsSpec};
 use crate::manifest::{Kind, NodeId};
 use crate::source::Source;
@@ -18,6 +21,7 @@ pub struct Inputs {
     pub(super) no_deps: Vec<Placed<Requirement>>,
     pub(super) constraints: Vec<Placed<Requirement>>,
     ignored: Vec<String>,
+    hashed: Vec<(Placed<Requirement>, Vec<Digest>)>,
 }
 
 impl Inputs {
@@ -31,7 +35,7 @@ impl Inputs {
         };
         let (requirements, no_deps, constraints) =
             (parse(&spec.requirements)?, parse(&spec.no_deps)?, parse(&spec.constraints)?);
-        let mut inputs = Self { requirements, no_deps, constraints, ignored: Vec::new() };
+        let mut inputs = Self { requirements, no_deps, constraints, ..Self::default() };
         for (file, is_constraints) in files(spec) {
             let found = match &file.source {
                 None => FileReader::read(&file.place.resolve(&file.path), is_constraints, None),
@@ -47,6 +51,7 @@ impl Inputs {
             if file.no_deps { &mut inputs.no_deps } else { &mut inputs.requirements }.extend(found.requirements);
             inputs.constraints.extend(found.constraints);
             inputs.ignored.extend(found.ignored);
+            inputs.hashed.extend(found.hashed);
         }
         Ok(inputs)
     }
@@ -60,13 +65,40 @@ impl Inputs {
         }
     }
 
+    /// A file's `--hash` options may have been written for another platform, so a miss is no error.
+    pub(super) fn warn_of_unlisted_hashes(
+        &self,
+        tools: &Tools<'_>,
+        id: &NodeId,
+        target: &Target,
+        packages: &BTreeMap<String, Package>,
+    ) {
+        for (line, hashes) in self.hashed.iter().filter(|(line, _)| line.marker().evaluate(&target.markers, &[])) {
+            if let Requirement::Indexed(named) = &**line
+                && let Some(Package { file: Some(file), hash: Some(hash), pin: None, .. }) =
+                    packages.get(named.name.as_ref())
+                && !hashes.contains(hash)
+            {
+                let listing = line.place.file.name();
+                tools
+                    .session
+                    .reporter
+                    .warn(format!("{id} locks {file}, whose hash is not among those that {listing} lists for it"));
+            }
+        }
+    }
+
     /// Covers all that can change the resolution, but no index's address. It needs no network.
     pub fn fingerprint(tools: &Tools<'_>, lock: &Lock, id: &NodeId) -> Result<Digest> {
         let spec = tools.manifest.wheels(id)?;
         let inputs = Self::gather(tools, lock, spec, false)?;
-        let sorted = |lines: &[Placed<Requirement>]| {
-            lines.iter().map(|line| line.to_string()).collect::<std::collections::BTreeSet<_>>()
+        let describe = |line: &Placed<Requirement>| match &**line {
+            Requirement::Direct(direct) if let Some(query) = direct.telling_query() => {
+                format!("{} {}", **line, Digest::of(query))
+            }
+            line => line.to_string(),
         };
+        let sorted = |lines: &[Placed<Requirement>]| lines.iter().map(describe).collect::<BTreeSet<_>>();
         let mut fields = Fields::new();
         fields
             .set("python", &*spec.python)

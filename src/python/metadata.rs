@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 use std::io;
 use std::path::PathBuf;
 
@@ -163,13 +164,13 @@ impl ReaderAt for RangeReader<'_> {
         }
         let start = offset - offset % BLOCK;
         let mut blocks = self.blocks.borrow_mut();
-        if !blocks.contains_key(&start) {
+        if let Entry::Vacant(block) = blocks.entry(start) {
             let range = format!("bytes={start}-{}", (start + BLOCK).min(self.size) - 1);
             let fetch = || match http::send(self.http.get(&self.address)?.header(header::RANGE, &range))? {
                 response if response.status() == StatusCode::PARTIAL_CONTENT => Document::read(response),
                 _ => Err(error!("the server does not serve ranges").into()),
             };
-            blocks.insert(start, self.http.retry(fetch).map_err(|error| io::Error::other(error.to_string()))?.body);
+            block.insert(self.http.retry(fetch).map_err(|error| io::Error::other(error.to_string()))?.body);
         }
         blocks[&start].read_at(buffer, offset - start)
     }

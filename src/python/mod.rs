@@ -39,6 +39,8 @@ use crate::remote::http::Address;
 use crate::session::Session;
 
 type Page = Arc<Vec<listing::IndexFile>>;
+/// By index name and, for a simple index, package name.
+type Pages = HashMap<(String, String), Arc<Lazy<Page>>>;
 
 /// What all `[wheels]` nodes share within one invocation.
 pub struct Tools<'a> {
@@ -46,8 +48,7 @@ pub struct Tools<'a> {
     pub manifest: &'a Manifest,
     uv: Lazy<PathBuf>,
     default_index: Lazy<Address>,
-    /// By index name and, for a simple index, package name.
-    pages: Mutex<HashMap<(String, String), Arc<Lazy<Page>>>>,
+    pages: Mutex<Pages>,
     /// Direct requirements, by the address that the lock has for them.
     addresses: Mutex<HashMap<String, Direct>>,
 }

@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use crate::base::digest::Digest;
 use crate::base::error::{Context, Error, Place, Placed, Result, SourceFile};
 use crate::base::requirement::Requirement;
 use crate::base::text;
@@ -15,6 +16,8 @@ pub struct Requirements {
     pub constraints: Vec<Placed<Requirement>>,
     /// Options that name an index. The manifest's `indexes` decide that.
     pub ignored: Vec<String>,
+    /// The requirements that have `--hash` options, with those hashes.
+    pub hashed: Vec<(Placed<Requirement>, Vec<Digest>)>,
 }
 
 pub struct FileReader<'a> {
@@ -93,7 +96,18 @@ impl<'a> FileReader<'a> {
                     .match_indices("--")
                     .find(|(at, _)| value[..*at].ends_with(char::is_whitespace))
                     .map_or(value.len(), |(at, _)| at);
+                // The file may be someone else's, and must not be able to send them the user's environment.
+                if value.contains("${") {
+                    return Err(error!("variables are not expanded in a requirements file")
+                        .help("remove it; a login can come from ~/.netrc, or from git's credential helper"));
+                }
                 let requirement = Placed { value: Requirement::parse(&value[..end])?, place: place.clone() };
+                let words = value[end..].split(['=', ' ', '\t']);
+                let hashes: Vec<Digest> =
+                    words.filter_map(|word| Digest::from_hex(word.strip_prefix("sha256:")?)).collect();
+                if !hashes.is_empty() {
+                    self.found.hashed.push((requirement.clone(), hashes));
+                }
                 if constraints { &mut self.found.constraints } else { &mut self.found.requirements }.push(requirement);
                 Ok(())
             }

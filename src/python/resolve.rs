@@ -131,6 +131,7 @@ pub fn resolve(
     let progress = session.reporter.progress("Resolving", id, None);
     let (requested, packages) = resolver.run(&inputs)?;
     drop(progress);
+    inputs.warn_of_unlisted_hashes(tools, id, &resolver.target, &packages);
     for package in packages.values().filter(|package| !package.overrides.is_empty()) {
         session.reporter.warn(format!(
             "{id} locks {} {} as you ask, although {}",
@@ -264,7 +265,7 @@ impl Resolver<'_> {
             preferences: self.preferences.clone(),
             no_deps,
             as_of: self.policy.as_of,
-            as_of_packages: if self.policy.upgrade_all { Vec::new() } else { self.policy.upgrade.clone() },
+            upgraded: if self.policy.upgrade_all { Vec::new() } else { self.policy.upgrade.clone() },
             ..Question::default()
         };
         let first_guess = |name: &String| {

@@ -22,6 +22,7 @@ use crate::base::{process, text};
 use crate::error;
 
 pub const VERSION: &str = "0.12.21";
+const NO_SOLUTION: &str = "No solution found";
 
 #[derive(Default, Clone)]
 pub struct Question {
@@ -35,8 +36,8 @@ pub struct Question {
     /// For a build environment: the newest versions, and wheels only.
     pub for_build: bool,
     pub as_of: Option<Timestamp>,
-    /// If any, `as_of` limits these packages alone.
-    pub as_of_packages: Vec<String>,
+    /// The packages that are being upgraded. If there are any, `as_of` limits them alone.
+    pub upgraded: Vec<String>,
 }
 
 #[derive(Debug, Default, Clone)]
@@ -122,7 +123,7 @@ impl Wheels<'_> {
                 .arg(format!("--resolution={}", self.spec.resolution))
                 .args(self.spec.prerelease.map(|mode| format!("--prerelease={mode}"))),
         };
-        match (question.as_of, &question.as_of_packages[..]) {
+        match (question.as_of, &question.upgraded[..]) {
             (Some(date), []) => command.arg(format!("--exclude-newer={date}")),
             (Some(date), names) => {
                 command.args(names.iter().map(|name| format!("--exclude-newer-package={name}={date}")))
@@ -133,13 +134,20 @@ impl Wheels<'_> {
             .args(question.no_deps.then_some("--no-deps"))
             .args(self.session.http.offline.then_some("--offline"))
             .args(indexes.is_empty().then_some("--no-index"));
-        // What a page said ten minutes ago must not hide a release or a yank.
-        command.args(
-            (!self.session.http.offline && question.preferences.is_empty() && !question.for_build)
-                .then_some("--upgrade"),
-        );
         command.envs(&self.spec.build_env);
-        let output = process::output(&mut command)?;
+        // What a page said ten minutes ago must not hide a release or a yank. With preferences, most versions stay as
+        // they are, so pages are read again only for the upgraded packages, or if the cached ones give no solution.
+        let online = !self.session.http.offline;
+        let refresh_all = question.preferences.is_empty();
+        if online && refresh_all {
+            command.arg("--refresh");
+        } else if online {
+            command.args(question.upgraded.iter().map(|name| format!("--refresh-package={name}")));
+        }
+        let mut output = process::output(&mut command)?;
+        if online && !refresh_all && String::from_utf8_lossy(&output.stderr).contains(NO_SOLUTION) {
+            output = process::output(command.arg("--refresh"))?;
+        }
         if !output.status.success() {
             return Err(self.explain(&String::from_utf8_lossy(&output.stderr)));
         }
@@ -193,8 +201,8 @@ impl Wheels<'_> {
             "if this package cannot be built here, declare its dependencies under `metadata.NAME`, or give a wheel through a `find-links` folder"
         } else if said.contains("401 Unauthorized") || said.contains("403 Forbidden") {
             "an index refused the login; set MXB_INDEX_<NAME>_USERNAME and MXB_INDEX_<NAME>_PASSWORD"
-        } else if said.contains("Failed to fetch") || said.contains("Request failed") {
-            "check the index's address and your network"
+        } else if said.contains("Failed to fetch") || said.contains("Request failed") || !said.contains(NO_SOLUTION) {
+            "check the index's address, what it serves, and your network"
         } else if hints.contains("--index-strategy") {
             "only the first index that has a package is used; pin the package with `index = \"NAME\"`, or set `index-strategy = \"first-match\"`"
         } else if hints.contains("--prerelease") {
