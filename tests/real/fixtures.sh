@@ -1,0 +1,39 @@
+# shellcheck shell=bash
+# What subjects share. `need NAME` runs make_NAME once, in the folder $WORK/NAME. A check only reads a fixture.
+
+# The README's main command, from an empty cache. Whatever else needs the cache comes after it, to keep that true.
+make_example() {
+  rm -rf "$MXB_CACHE_DIR"
+  [ -z "$MXB_REAL_CACHE" ] || copy_downloads "$MXB_REAL_CACHE" "$MXB_CACHE_DIR"
+  copy_example
+  "$MXB" -f maxtext.toml.example apply --locked 2>&1 >stdout | tee stderr
+}
+
+# A Docker engine, and three registries that each hold debian:base.
+make_servers() {
+  "$RIG/down.sh"
+  "$RIG/docker-up.sh"
+  "$RIG/debian-base.sh"
+}
+
+# The example on the Debian base, locked and exported to `layout` where only the rig can be reached.
+make_debian_image() {
+  need example
+  need servers
+  copy_example
+  sed "s|^base = \"scratch\".*|base = \"$PLAIN_REGISTRY/debian:base\"|" maxtext.toml.example >maxtext.toml
+  boxed "$MXB" lock
+  boxed "$MXB" export --locked image.tpu --oci layout
+}
+
+# That image's files, in `bundle/rootfs`.
+make_unpacked() {
+  need debian_image
+  umoci unpack --image "$WORK/debian_image/layout:tpu" bundle
+}
+
+# That image as tpu:debian in the plain registry, put there by crane.
+make_published() {
+  need debian_image
+  boxed crane push "$WORK/debian_image/layout" "$PLAIN_REGISTRY/tpu:debian"
+}

@@ -1,0 +1,137 @@
+# shellcheck shell=bash
+# What every subject starts with: checks, assertions and projects. A subject defines functions and hands each to
+# `check`. What is costly, or shared, is a fixture in fixtures.sh, so that any subject can run alone.
+
+set -euo pipefail
+shopt -s inherit_errexit
+umask 022
+: "${WORK:?start a subject through tests/real/run}"
+
+REAL=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
+# shellcheck source=../rig/lib.sh
+. "$REAL/../rig/lib.sh"
+# shellcheck source=fixtures.sh
+. "$REAL/fixtures.sh"
+
+SUBJECT=$(basename "$0" .sh)
+LOCK=$REPOSITORY/lockfiles/maxtext.lock
+export MXB_CACHE_DIR=$WORK/cache
+
+# Google's libraries read logins from HOME, so it is an empty one. The user's mirrors still apply.
+export XDG_CONFIG_HOME=${XDG_CONFIG_HOME:-$HOME/.config} CONDARC=${CONDARC:-$HOME/.condarc} HOME=$WORK/home
+
+# check FUNCTION [ARGUMENT...]: one test, in an empty folder. Its first failing command fails it, and shows its output.
+check() {
+  local name="$SUBJECT: $*" started=$SECONDS status folder log
+  folder=$WORK/checks/${name//[^a-zA-Z0-9]/_}
+  log=$WORK/logs/${folder##*/}
+  rm -rf "$folder"
+  mkdir -p "$folder"
+  # Bash ignores `set -e` inside a condition, so the status is read afterwards.
+  set +e
+  (
+    set -eE
+    trap 'echo "${BASH_SOURCE[0]##*/}:$LINENO: failed: $BASH_COMMAND" >&2' ERR
+    cd "$folder"
+    "$@"
+  ) >"$log" 2>&1
+  status=$?
+  set -e
+  if [ "$status" = 0 ]; then
+    echo "ok   $name ($((SECONDS - started)) s)" | tee -a "$WORK/results"
+    rm -rf "$folder"
+  else
+    echo "FAIL $name ($((SECONDS - started)) s)" | tee -a "$WORK/results"
+    tail -n 60 "$log" | cut -c -400 | sed 's/^/     | /'
+  fi
+}
+
+# need FIXTURE: makes $WORK/FIXTURE with make_FIXTURE, once. After a failure it is not tried again.
+need() {
+  local mark=$WORK/fixtures/$1
+  [ ! -e "$mark.made" ] || return 0
+  [ ! -e "$mark.failed" ] || fail "the fixture $1 failed in an earlier check"
+  touch "$mark.failed"
+  rm -rf "${WORK:?}/$1"
+  mkdir "$WORK/$1"
+  (
+    cd "$WORK/$1"
+    MXB_CACHE_DIR=$WORK/cache "make_$1"
+  )
+  mv "$mark.failed" "$mark.made"
+}
+
+fail() {
+  echo "$*" >&2
+  exit 1
+}
+
+# same EXPECTED FOUND. Two commands that fail give the same nothing, so that never counts.
+same() {
+  if [ -z "$1" ] || [ "$1" != "$2" ]; then fail "expected \`$1\`, and found \`$2\`"; fi
+}
+
+# holds FILE FILTER: the jq filter is true of the file.
+holds() {
+  [ "$(jq "$2" "$1")" = true ] || fail "\`$2\` is not true of $(jq -c . "$1")"
+}
+
+# refuses TEXT COMMAND...: the command exits with 1, and says TEXT.
+refuses() {
+  local status=0 said
+  said=$("${@:2}" 2>&1) || status=$?
+  echo "$said"
+  same 1 "$status"
+  # A long message is wrapped behind a gutter.
+  [[ $(tr -s ' \n' ' ' <<<"${said//│/}") == *"$1"* ]] || fail "it does not say \`$1\`"
+}
+
+# boxed [NAME=VALUE...] COMMAND...: runs where the rig's Docker and registries are, and nothing else is.
+boxed() {
+  in_box docker "$@"
+}
+
+# copy_example: the example and its lock, in the current folder.
+copy_example() {
+  mkdir -p lockfiles
+  cp "$REPOSITORY/maxtext.toml.example" .
+  cp "$LOCK" lockfiles/
+}
+
+# locked_files: a line `HASH FILE` for each download that the example's lock names.
+locked_files() {
+  awk -F'"' '$1 == "file = " { file = $2 } $1 == "hash = " { print substr($2, 8), file }' "$LOCK"
+}
+
+# copy_downloads FROM TO: gives the cache TO the example's downloads, and nothing that was built from them.
+copy_downloads() {
+  mkdir -p "$2/v1/blobs"
+  locked_files | while read -r hash _; do
+    ln -f "$1/v1/blobs/$hash" "$2/v1/blobs/" 2>/dev/null || cp "$1/v1/blobs/$hash" "$2/v1/blobs/"
+  done
+}
+
+# image_digest FILE: the image's digest in the output of `apply --json`.
+image_digest() {
+  jq -er '.nodes[] | select(.id | startswith("image.")) | .outputs.digest' "$1"
+}
+
+# layout_digest LAYOUT: the digest of the one image in an OCI layout.
+layout_digest() {
+  jq -er '.manifests[0].digest' "$1/index.json"
+}
+
+# layout_blob LAYOUT DIGEST: the blob's path.
+layout_blob() {
+  echo "$1/blobs/${2/://}"
+}
+
+# layout_layers LAYOUT: the digests of its image's layers.
+layout_layers() {
+  jq -er '.layers[].digest' "$(layout_blob "$1" "$(layout_digest "$1")")"
+}
+
+# losses LOG: a line `STEP LOSS` for each step that MaxText printed. It does not depend on mxb's own parser.
+losses() {
+  sed -n 's/.*completed step: \([0-9]*\),.*, loss: \([^,]*\).*/\1 \2/p' "$1" | uniq
+}
