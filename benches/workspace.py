@@ -1,0 +1,91 @@
+"""The folders, tools and inputs that benchmarks share."""
+
+import os
+import shutil
+import tomllib
+from functools import cached_property
+from pathlib import Path
+
+from measure import Command, require, run
+
+REPOSITORY = Path(__file__).resolve().parents[1]
+MANIFEST = "maxtext.toml"
+LOCK = "lockfiles/maxtext.lock"
+REQUIREMENT = "maxtext[tpu]==0.2.7"
+
+# A network namespace with no route, where any request fails.
+NO_NETWORK = ["unshare", "--net"] if os.geteuid() == 0 else ["unshare", "--map-current-user", "--net"]
+
+
+class Workspace:
+    def __init__(self, binary: Path, folder: Path, cache: Path) -> None:
+        require(binary.is_file(), f"there is no {binary}; run `cargo build --release`")
+        self.binary, self.folder, self.cache = binary.resolve(), folder.resolve(), cache.resolve()
+        self.folder.mkdir(parents=True, exist_ok=True)
+        self.locked = tomllib.loads((REPOSITORY / LOCK).read_text())["wheels"]["tpu"]
+
+    def mxb(self, *arguments: str, cache: Path | None = None) -> Command:
+        return ["env", f"MXB_CACHE_DIR={cache or self.cache}", self.binary, *arguments]
+
+    def example(self, name: str, requirements: tuple[str, ...] = (REQUIREMENT,)) -> Path:
+        """A project with the example's manifest and lock. Its run records stay from last time."""
+        project, manifest = self.folder / name, (REPOSITORY / "maxtext.toml.example").read_text()
+        require(f'["{REQUIREMENT}"]' in manifest, f"the example no longer requires {REQUIREMENT}")
+        (project / LOCK).parent.mkdir(parents=True, exist_ok=True)
+        (project / MANIFEST).write_text(manifest.replace(f'["{REQUIREMENT}"]', str(list(requirements))))
+        shutil.copy(REPOSITORY / LOCK, project / LOCK)
+        return project
+
+    @cached_property
+    def uv(self) -> str:
+        """The same release that mxb resolves with."""
+        uv = shutil.which("uv", path=f"{REPOSITORY}/target/rig-tools/bin:{os.environ['PATH']}") or ""
+        is_locked = bool(uv) and run([uv, "--version"], self.folder).split()[:2] == self.locked["resolver"].split()
+        require(is_locked, f"{self.locked['resolver']} is not on the path; run tests/rig/install.sh")
+        return uv
+
+    @cached_property
+    def bare(self) -> Path:
+        """A project with the example's interpreter and no packages."""
+        project = self.example("bare", requirements=())
+        run(self.mxb("lock"), project)
+        return project
+
+    @cached_property
+    def python(self) -> str:
+        """The locked interpreter."""
+        return run(self.mxb("exec", "--", "python", "-c", "import sys; print(sys.executable)"), self.bare).strip()
+
+    @cached_property
+    def downloads(self) -> dict[str, Path]:
+        """Each file that the lock names, by its name, in the cache."""
+        run(self.mxb("fetch", "--locked"), self.example("fetch"))
+        files = self.locked["interpreter"] + self.locked["package"]
+        return {file["file"]: self.cache / "v1/blobs" / file["hash"].removeprefix("sha256:") for file in files}
+
+    @cached_property
+    def wheels(self) -> list[Path]:
+        """The locked wheels under their own names, for peers."""
+        folder = empty(self.folder / "wheels")
+        return [link(blob, folder / name) for name, blob in self.downloads.items() if name.endswith(".whl")]
+
+    def fill_with_downloads(self, cache: Path) -> None:
+        """Leaves `cache` with the downloads, and nothing that was built from them."""
+        blobs = empty(empty(cache) / "v1/blobs")
+        for blob in self.downloads.values():
+            link(blob, blobs / blob.name)
+
+
+def empty(folder: Path) -> Path:
+    if folder.exists():
+        shutil.rmtree(folder)
+    folder.mkdir(parents=True)
+    return folder
+
+
+def link(source: Path, target: Path) -> Path:
+    if source.stat().st_dev == target.parent.stat().st_dev:
+        target.hardlink_to(source)
+    else:
+        shutil.copy(source, target)
+    return target
