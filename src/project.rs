@@ -2,6 +2,8 @@
 
 use std::path::PathBuf;
 
+use serde::{Deserialize, Serialize};
+
 use crate::base::digest::{Digest, Fields};
 use crate::base::error::Result;
 use crate::error;
@@ -42,27 +44,47 @@ impl Project<'_> {
     }
 }
 
+/// What a node is to those that depend on it.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub struct Identity {
+    /// What a dependent's key takes in. Work that leaves it the same spreads no further.
+    pub output: Digest,
+    /// What the output is made from. Unlike an image's digest, it is the same in every version of `mxb`.
+    pub inputs: Digest,
+}
+
+impl From<Digest> for Identity {
+    fn from(output: Digest) -> Self {
+        Self { output, inputs: output }
+    }
+}
+
 /// The outputs of other nodes. In a plan, some are known only after apply.
 pub struct Known<'a> {
-    outputs: &'a (dyn Fn(&NodeId) -> Option<Digest> + Sync),
+    identities: &'a (dyn Fn(&NodeId) -> Option<Identity> + Sync),
     /// The labels that could not be filled in, and the node that each waits for.
     pub pending: Vec<(String, NodeId)>,
+    /// The labels that were filled in, with each dependency's inputs in place of its output.
+    pub inputs: Fields,
 }
 
 impl<'a> Known<'a> {
-    pub fn new(outputs: &'a (dyn Fn(&NodeId) -> Option<Digest> + Sync)) -> Self {
-        Self { outputs, pending: Vec::new() }
+    pub fn new(identities: &'a (dyn Fn(&NodeId) -> Option<Identity> + Sync)) -> Self {
+        Self { identities, pending: Vec::new(), inputs: Fields::new() }
     }
 
     /// Puts a dependency's output into `fields`, or notes that it is pending.
     pub fn add(&mut self, fields: &mut Fields, label: &str, id: &NodeId) {
-        match (self.outputs)(id) {
-            Some(output) => _ = fields.set_content(label, "", output),
+        match (self.identities)(id) {
+            Some(identity) => {
+                fields.set_content(label, "", identity.output);
+                self.inputs.set_content(label, "", identity.inputs);
+            }
             None => self.pending.push((label.to_owned(), id.clone())),
         }
     }
 
     pub fn require(&self, id: &NodeId) -> Result<Digest> {
-        (self.outputs)(id).ok_or_else(|| error!("`{id}` has not been applied"))
+        Ok((self.identities)(id).ok_or_else(|| error!("`{id}` has not been applied"))?.output)
     }
 }

@@ -87,7 +87,7 @@ pub fn apply(project: &Project<'_>, selection: &Selection, options: Options) -> 
 pub fn require_success(outcomes: Vec<Outcome>) -> Result<HashMap<NodeId, Digest>> {
     crate::base::process::check_interrupt()?;
     Error::all(outcomes.iter().filter_map(|outcome| outcome.error.clone()).collect())?;
-    Ok(outcomes.into_iter().filter_map(|outcome| Some((outcome.id, outcome.outputs?.identity))).collect())
+    Ok(outcomes.into_iter().filter_map(|outcome| Some((outcome.id, outcome.outputs?.identity.output))).collect())
 }
 
 impl Outcome {
@@ -163,7 +163,11 @@ fn execute(project: &Project<'_>, step: &Step, known: &Known<'_>) -> Result<Outp
             let outputs = outputs::of_wheels(&wheels, key);
             store.remember(&key, &outputs).map(|()| outputs)
         }
-        Kind::Image => Ok(outputs::of_image(&image::build(project, id, &key, known)?)),
-        Kind::Run => Ok(outputs::of_run(project.manifest, id, &run::execute(project, id, key, &step.fields, known)?)),
+        Kind::Image => Ok(outputs::of_image(&image::build(project, id, &key, known)?, step.inputs)),
+        Kind::Run => Ok(outputs::of_run(
+            project.manifest,
+            id,
+            &run::execute(project, id, key, step.inputs, &step.fields, known)?,
+        )),
     }
 }

@@ -22,7 +22,7 @@ pub fn run(invocation: &Invocation<'_>, arguments: &Exec) -> Result<()> {
     let (id, words) = split(manifest, &arguments.words).map_err(|error| error.class(Class::Misuse))?;
     // Only sources and wheels are needed: no image is built, and no other run starts.
     let mut selection = manifest.select_ids(vec![id.clone()])?;
-    let project = invocation.project(&selection, false)?;
+    let project = invocation.project(&selection)?;
     let mut digests = std::collections::HashMap::new();
     selection.nodes.retain(|id| id.kind == Kind::Source);
     for source in &selection.nodes {
@@ -30,7 +30,8 @@ pub fn run(invocation: &Invocation<'_>, arguments: &Exec) -> Result<()> {
         digests.insert(source, digest);
     }
     let staging = staging_folder(&project.state_folder()?.join("exec"));
-    let mut environment = Environment::prepare(&project, &id, &Known::new(&|id| digests.get(id).copied()), &staging)?;
+    let mut environment =
+        Environment::prepare(&project, &id, &Known::new(&|id| digests.get(id).copied().map(Into::into)), &staging)?;
     let mut words: Vec<String> = words.iter().map(|word| environment.translate(word)).collect();
     if !environment.network {
         // Only a process with one thread can enter a user namespace, and this one has several by now.

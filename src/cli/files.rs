@@ -35,7 +35,7 @@ pub fn export(invocation: &Invocation<'_>, arguments: &Export) -> Result<()> {
     let folder = invocation.session.host.folder.join(&arguments.oci);
     export::check_target(&folder)?;
     let selection = manifest.select_ids(images)?;
-    let project = invocation.project(&selection, false)?;
+    let project = invocation.project(&selection)?;
     let digests = apply::require_success(apply::apply(&project, &selection, apply::Options::default())?)?;
     for id in &selection.targets {
         export::write_layout(&project, id, &digests[id], &folder).context(|| format!("cannot export {id}"))?;
@@ -54,7 +54,7 @@ pub fn export(invocation: &Invocation<'_>, arguments: &Export) -> Result<()> {
 
 pub fn fetch(invocation: &Invocation<'_>, arguments: &Targets) -> Result<()> {
     let selection = invocation.manifest.select(&arguments.targets)?;
-    let project = invocation.project(&selection, arguments.targets.is_empty())?;
+    let project = invocation.project(&selection)?;
     let nodes: Vec<&NodeId> =
         selection.nodes.iter().filter(|id| matches!(id.kind, Kind::Source | Kind::Wheels | Kind::Image)).collect();
     let fetch = |id: &NodeId| match id.kind {

@@ -63,9 +63,9 @@ struct Invocation<'a> {
 }
 
 impl Invocation<'_> {
-    /// The project, with the lock brought up to date for `selection`. `whole` is whether no target was named.
-    fn project(&self, selection: &Selection, whole: bool) -> Result<Project<'_>> {
-        let options = crate::lock::Options { locked: self.global.locked, prune: whole, ..Default::default() };
+    /// The project, with the lock brought up to date for `selection`.
+    fn project(&self, selection: &Selection) -> Result<Project<'_>> {
+        let options = crate::lock::Options { locked: self.global.locked, ..Default::default() };
         let (lock, changes) = crate::lock::update(self.tools, &selection.nodes, &options)?;
         lock::announce(self.session.reporter, &changes);
         Ok(Project { session: self.session, manifest: self.manifest, lock, python: self.tools })

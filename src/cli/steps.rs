@@ -39,7 +39,7 @@ fn tally<T: PartialEq>(items: impl Iterator<Item = T> + Clone, labels: &[(T, &st
 pub fn plan(invocation: &Invocation<'_>, arguments: &Plan) -> Result<ExitCode> {
     let targets = &arguments.targets.targets;
     let selection = invocation.manifest.select(targets)?;
-    let steps = plan::plan(&invocation.project(&selection, targets.is_empty())?, &selection, arguments.rerun)?;
+    let steps = plan::plan(&invocation.project(&selection)?, &selection, arguments.rerun)?;
     let has_work = steps.iter().any(|step| step.action != Action::None);
     let text = || {
         let counts = tally(
@@ -75,7 +75,7 @@ fn describe(step: &Step) -> Vec<String> {
 pub fn apply(invocation: &Invocation<'_>, arguments: &Apply) -> Result<()> {
     let targets = &arguments.targets.targets;
     let selection = invocation.manifest.select(targets)?;
-    let project = invocation.project(&selection, targets.is_empty())?;
+    let project = invocation.project(&selection)?;
     let outcomes = apply::apply(
         &project,
         &selection,
@@ -127,7 +127,7 @@ fn result(outcome: &Outcome) -> String {
         Kind::Index => String::new(),
         Kind::Source => count("files"),
         Kind::Wheels => format!("Python {}, {}", word(&values["python"]), count("packages")),
-        Kind::Image => format!("{identity}, {}, {}", count("layers"), text::size(number("size"))),
+        Kind::Image => format!("{}, {}, {}", identity.output, count("layers"), text::size(number("size"))),
         Kind::Run if values["last-step"]["loss"].is_null() => format!("log in {}", word(&values["log"])),
         Kind::Run => format!("{}, loss {} -> {}", count("steps"), loss("first-step"), loss("last-step")),
     }

@@ -19,7 +19,7 @@ use crate::python::Policy;
 pub fn run(invocation: &Invocation<'_>, arguments: &Why) -> Result<()> {
     let mut selection = lockable(invocation.manifest, &arguments.targets, invocation.session.reporter)?;
     selection.nodes.retain(|id| id.kind != Kind::Image);
-    let project = invocation.project(&selection, false)?;
+    let project = invocation.project(&selection)?;
     let name = Policy::package_name(&arguments.package).unwrap_or_else(|| arguments.package.clone());
     let sets = selection
         .nodes

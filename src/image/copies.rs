@@ -21,8 +21,8 @@ pub struct Copies {
 }
 
 /// In a base, these are often symlinks, or hold folders with an owner or a mode of their own.
-const SYSTEM_FOLDERS: [&str; 11] =
-    ["bin", "sbin", "lib", "lib32", "lib64", "libx32", "tmp", "var", "run", "root", "home"];
+const SYSTEM_FOLDERS: [&str; 13] =
+    ["bin", "sbin", "lib", "lib32", "lib64", "libx32", "usr", "etc", "tmp", "var", "run", "root", "home"];
 
 impl Copies {
     /// Whether the base's layers are worth downloading to see what the files would land on.

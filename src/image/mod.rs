@@ -18,8 +18,9 @@ use crate::base::error::Result;
 use crate::base::text;
 use crate::error;
 use crate::manifest::NodeId;
-use crate::manifest::spec::{Base, ImageSpec};
+use crate::manifest::spec::{Base, ImageSpec, Origin};
 use crate::project::{Known, Project};
+use crate::source::archive;
 use crate::store::{Blob, Store};
 use stored::Stored;
 
@@ -66,6 +67,17 @@ pub fn fields(project: &Project<'_>, id: &NodeId, known: &mut Known<'_>) -> Resu
         let slash = if copy.into_folder && copy.to != "/" { "/" } else { "" };
         let from = if copy.from.is_empty() { String::new() } else { format!(" {:?}", copy.from) };
         fields.set(format!("copy[{position}]"), format!("{}{from} to {}{slash}", copy.source, copy.to));
+        // The tree of a single file has no name, but the image may take the file's own.
+        if let Origin::Path(path) = &*project.manifest.source(&copy.source)?.origin
+            && copy.into_folder
+            && path.is_file()
+        {
+            fields.set_some(format!("copy[{position}].name"), path.file_name().map(|name| name.display()));
+        } else if let Origin::Url { url, .. } = &*project.manifest.source(&copy.source)?.origin
+            && copy.into_folder
+        {
+            fields.set(format!("copy[{position}].name"), archive::file_name(url));
+        }
         known.add(&mut fields, &copy.source.to_string(), &copy.source);
     }
     for (name, value) in &spec.env {

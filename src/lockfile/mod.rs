@@ -42,6 +42,8 @@ impl Default for Lock {
 #[serde(deny_unknown_fields)]
 pub struct LockedSource {
     pub fingerprint: Digest,
+    /// What the commit was asked for as.
+    pub rev: Option<String>,
     pub commit: Option<String>,
     pub hash: Option<Digest>,
     pub size: Option<u64>,
@@ -202,6 +204,10 @@ impl Lock {
             }
             match toml::from_str(file.text()) {
                 Ok(Head { format }) if format > FORMAT => newer(format),
+                _ if problem.message().starts_with("unknown field") => {
+                    error!("{} has an {}", path.display(), problem.message())
+                        .help(format!("install a newer mxb; if it was edited by hand, {remedy}"))
+                }
                 _ => {
                     let cause = if file.text().contains("\n<<<<<<<") {
                         "it holds git conflict markers"

@@ -14,7 +14,7 @@ use crate::base::digest::{Digest, Fields};
 use crate::base::error::{Context, Result};
 use crate::base::text;
 use crate::manifest::{Kind, NodeId, Selection};
-use crate::project::{Known, Project};
+use crate::project::{Identity, Known, Project};
 use crate::run::record::{History, State};
 use crate::source::Tree;
 use crate::{image, run};
@@ -34,6 +34,8 @@ pub struct Step {
     pub fields: Fields,
     /// Absent while a dependency's output is unknown.
     pub key: Option<Digest>,
+    /// Like the key, but over the inputs of the dependencies, and with no recipe's version.
+    pub inputs: Digest,
     /// Absent if they are known only after apply.
     pub outputs: Option<Outputs>,
     /// A local source, as it was found.
@@ -46,7 +48,7 @@ pub fn reruns(selection: &Selection, rerun: bool) -> HashSet<&NodeId> {
 }
 
 pub fn plan(project: &Project<'_>, selection: &Selection, rerun: bool) -> Result<Vec<Step>> {
-    let (mut outputs, mut busy) = (HashMap::<&NodeId, Digest>::new(), HashSet::<&NodeId>::new());
+    let (mut outputs, mut busy) = (HashMap::<&NodeId, Identity>::new(), HashSet::<&NodeId>::new());
     let (mut steps, reruns) = (Vec::new(), reruns(selection, rerun));
     for id in &selection.nodes {
         // A local source that waits for a run may be what that run writes.
@@ -88,6 +90,7 @@ impl Step {
             reasons: Vec::new(),
             fields: Fields::new(),
             key: None,
+            inputs: Digest::of(""),
             outputs: None,
             tree: None,
         }
@@ -98,7 +101,8 @@ impl Step {
         for need in &project.manifest.node(id).needs {
             known.add(&mut fields, &need.to_string(), need);
         }
-        Self { key: known.pending.is_empty().then(|| fields.key(recipe)), fields, ..Self::idle(id) }
+        let inputs = fields.clone().extend(known.inputs.clone()).key("inputs/1");
+        Self { key: known.pending.is_empty().then(|| fields.key(recipe)), inputs, fields, ..Self::idle(id) }
     }
 
     /// Each field that differs from `old`, and each dependency that is still to be built.
@@ -133,7 +137,7 @@ fn plan_source(project: &Project<'_>, id: &NodeId) -> Result<Step> {
         let key = *step.key.insert(step.fields.key("source/1"));
         step.outputs = store
             .record::<Outputs>(&key)
-            .filter(|outputs| source.is_fetched() && store.find(outputs.identity).is_some());
+            .filter(|outputs| source.is_fetched() && store.find(outputs.identity.output).is_some());
         if step.outputs.is_some() {
             return Ok(step);
         }
@@ -143,10 +147,10 @@ fn plan_source(project: &Project<'_>, id: &NodeId) -> Result<Step> {
     }
     let tree = source.scan()?;
     let outputs = outputs::of_source(&tree, None);
-    step.key = Some(step.fields.set_content("files", "", outputs.identity).key("source/1"));
-    if store.find(outputs.identity).is_none() {
+    step.key = Some(step.fields.set_content("files", "", outputs.identity.output).key("source/1"));
+    if store.find(outputs.identity.output).is_none() {
         let applied = Applied::read(project, id);
-        let old = applied.as_ref().and_then(|applied| Tree::load(store, &applied.outputs.identity));
+        let old = applied.as_ref().and_then(|applied| Tree::load(store, &applied.outputs.identity.output));
         step = step.build(applied, &nothing_pending);
         step.reasons = old.map_or(step.reasons, |old| tree.changes_since(&old));
     }
@@ -175,7 +179,7 @@ fn plan_image(project: &Project<'_>, id: &NodeId, known: &mut Known<'_>) -> Resu
     if let Some(built) =
         step.key.and_then(|key| store.record::<image::Built>(&key)).filter(|built| built.is_cached(store))
     {
-        return Ok(Step { outputs: Some(outputs::of_image(&built)), ..step });
+        return Ok(Step { outputs: Some(outputs::of_image(&built, step.inputs)), ..step });
     }
     // The same key gives the same digest, so losing the cache does not put the runs that use the image in doubt.
     let applied = Applied::read(project, id);
@@ -186,7 +190,12 @@ fn plan_image(project: &Project<'_>, id: &NodeId, known: &mut Known<'_>) -> Resu
 fn plan_run(project: &Project<'_>, id: &NodeId, known: &mut Known<'_>, rerun: bool) -> Result<Step> {
     let mut step = Step::keyed(project, id, run::RECIPE, run::fields(project, id, known)?, known);
     let history = History::of(project.manifest, id);
-    let same = step.key.map(|key| history.newest(|record| record.key == key)).transpose()?.flatten();
+    // A newer mxb may build other bytes from the same inputs, and that must not repeat a run.
+    let same = step
+        .key
+        .map(|key| history.newest(|record| record.key == key || record.inputs == step.inputs))
+        .transpose()?
+        .flatten();
     step.reasons = match same {
         Some(record) if record.state == State::Succeeded && !rerun => {
             return Ok(Step { outputs: Some(outputs::of_run(project.manifest, id, &record)), ..step });

@@ -6,26 +6,26 @@ use serde_json::{Value, json};
 use crate::base::digest::Digest;
 use crate::image::Built;
 use crate::manifest::{Manifest, NodeId};
+use crate::project::Identity;
 use crate::python::Wheels;
 use crate::run::record::{History, Record};
 use crate::source::Tree;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Outputs {
-    /// What a dependent's key takes in. Work that leaves it the same spreads no further.
-    pub identity: Digest,
+    pub identity: Identity,
     pub values: Value,
 }
 
 impl Outputs {
     /// Of a run that is still to come.
     pub fn of_key(key: Digest) -> Self {
-        Self { identity: key, values: json!({ "key": key }) }
+        Self { identity: key.into(), values: json!({ "key": key }) }
     }
 }
 
 pub fn of_index(id: &NodeId) -> Outputs {
-    Outputs { identity: Digest::of(&id.name), values: json!({}) }
+    Outputs { identity: Digest::of(&id.name).into(), values: json!({}) }
 }
 
 pub fn of_source(tree: &Tree, commit: Option<&str>) -> Outputs {
@@ -34,19 +34,19 @@ pub fn of_source(tree: &Tree, commit: Option<&str>) -> Outputs {
     if let Some(commit) = commit {
         values["commit"] = json!(commit);
     }
-    Outputs { identity, values }
+    Outputs { identity: identity.into(), values }
 }
 
 pub fn of_wheels(wheels: &Wheels<'_>, key: Digest) -> Outputs {
     Outputs {
-        identity: key,
+        identity: key.into(),
         values: json!({ "digest": key, "python": wheels.locked.python, "packages": wheels.locked.packages.len() }),
     }
 }
 
-pub fn of_image(built: &Built) -> Outputs {
+pub fn of_image(built: &Built, inputs: Digest) -> Outputs {
     Outputs {
-        identity: built.manifest.digest,
+        identity: Identity { output: built.manifest.digest, inputs },
         values: json!({ "digest": built.manifest.digest, "layers": built.layers, "size": built.size }),
     }
 }
@@ -60,5 +60,5 @@ pub fn of_run(manifest: &Manifest, id: &NodeId, record: &Record) -> Outputs {
             values[name] = step.clone();
         }
     }
-    Outputs { identity: record.key, values }
+    Outputs { identity: record.key.into(), values }
 }

@@ -197,6 +197,7 @@ pub fn install(
             extract(file, target).map(drop).context(|| format!("cannot unpack {}", package.file))
         })
     })?;
+    let folder_is_kept = prefix.starts_with(session.store.folder(""));
     let _permit = session.cpu.acquire()?;
     block_on(async {
         let (driver, target) = (InstallDriver::builder().finish(), Prefix::create(folder)?);
@@ -204,6 +205,8 @@ pub fn install(
             let options = InstallOptions {
                 target_prefix: Some(prefix.to_owned()),
                 platform: Some(subdir),
+                // An edit inside an environment must not reach the packages that images are made from.
+                allow_hard_links: Some(!folder_is_kept),
                 ..InstallOptions::default()
             };
             link_package(unpacked, &target, &driver, options)

@@ -96,6 +96,7 @@ impl Inputs {
             Requirement::Direct(direct) if let Some(query) = direct.telling_query() => {
                 format!("{} {}", **line, Digest::of(query))
             }
+            Requirement::Direct(direct) if let Some(hash) = local_hash(&direct.url) => format!("{} {hash}", **line),
             line => line.to_string(),
         };
         let sorted = |lines: &[Placed<Requirement>]| lines.iter().map(describe).collect::<BTreeSet<_>>();
@@ -148,6 +149,12 @@ impl Inputs {
         }
         Ok(fields.key("wheels-lock/1"))
     }
+}
+
+/// A local file can be rebuilt under the same name.
+fn local_hash(url: &url::Url) -> Option<Digest> {
+    let path = url.to_file_path().ok().filter(|_| url.scheme() == "file")?;
+    Some(Digest::of_file(&path).ok()?.0)
 }
 
 fn files(spec: &WheelsSpec) -> impl Iterator<Item = (&Placed<RequirementsFile>, bool)> {

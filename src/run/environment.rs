@@ -6,10 +6,12 @@ use std::process::Command;
 
 use super::isolate;
 use crate::base::error::Result;
-use crate::base::host::{NETWORK_VARIABLES, variable_part};
+use crate::base::host::{Host, NETWORK_VARIABLES, variable_part};
+use crate::base::secret::Secret;
+use crate::base::text;
 use crate::error;
 use crate::image::{self, copies};
-use crate::manifest::spec::{Base, RunSpec};
+use crate::manifest::spec::{Base, RunSpec, SecretOrigin};
 use crate::manifest::{Kind, NodeId};
 use crate::project::{Known, Project};
 use crate::python::wheel::Scheme;
@@ -112,6 +114,10 @@ impl Environment {
             .chain(this.variables.remove("PATH"))
             .chain([host_path]);
         this.variables.insert("PATH".to_owned(), path.collect::<Vec<_>>().join(":"));
+        for (name, origin) in run.iter().flat_map(|run| &run.secrets) {
+            let secret = read_secret(&session.host, origin).map_err(|error| error.at(&origin.place))?;
+            this.variables.insert(name.clone(), secret.expose().to_owned());
+        }
         run.map_or(Ok(()), |run| this.enter(run)).map(|()| this)
     }
 
@@ -164,4 +170,19 @@ impl Environment {
         }
         Ok(command)
     }
+}
+
+fn read_secret(host: &Host, origin: &SecretOrigin) -> Result<Secret> {
+    let value = match origin {
+        SecretOrigin::File(path) => {
+            text::read(path).map_err(|error| error.or_help("a path is relative to the manifest"))?
+        }
+        SecretOrigin::Variable(name) => host
+            .variable(name)
+            .ok_or_else(|| error!("a secret is missing").help(format!("set the environment variable {name}")))?
+            .to_owned(),
+    };
+    // Output is scrubbed line by line.
+    value.lines().for_each(|line| _ = Secret::new(line));
+    Ok(Secret::new(value.trim_end_matches('\n')))
 }

@@ -28,7 +28,14 @@ const LONGEST_LINE: u64 = 1 << 20;
 const LINES_IN_ERROR: usize = 10;
 
 /// The caller holds the run's lock.
-pub fn execute(project: &Project<'_>, id: &NodeId, key: Digest, fields: &Fields, known: &Known<'_>) -> Result<Record> {
+pub fn execute(
+    project: &Project<'_>,
+    id: &NodeId,
+    key: Digest,
+    inputs: Digest,
+    fields: &Fields,
+    known: &Known<'_>,
+) -> Result<Record> {
     let (spec, history) = (project.manifest.run(id)?, History::of(project.manifest, id));
     let attempt = history.next_attempt();
     let folder = history.folder(attempt);
@@ -43,11 +50,11 @@ pub fn execute(project: &Project<'_>, id: &NodeId, key: Digest, fields: &Fields,
         Program::MaxText(config) => maxtext::arguments(&mut environment, config, &id.name, &output)
             .map_err(|error| error.at(&spec.program.place))?,
     };
-    let _permit = project.session.cpu.acquire()?;
     files::create_folder(&output)?;
     let mut record = Record {
         format: record::FORMAT,
         key,
+        inputs,
         attempt,
         state: State::Running,
         started: Timestamp::now(),

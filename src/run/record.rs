@@ -29,6 +29,8 @@ pub enum State {
 pub struct Record {
     pub format: u32,
     pub key: Digest,
+    /// As the key, but with an image's inputs in place of its digest.
+    pub inputs: Digest,
     /// Counts every attempt of this name, whatever its key.
     pub attempt: u32,
     pub state: State,

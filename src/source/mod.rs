@@ -45,10 +45,12 @@ pub fn resolve(
     fingerprint: Digest,
     as_of: Option<Timestamp>,
 ) -> Result<LockedSource> {
-    let mut locked = LockedSource { fingerprint, commit: None, hash: None, size: None };
+    let mut locked = LockedSource { fingerprint, rev: None, commit: None, hash: None, size: None };
     match &*spec.origin {
         Origin::Path(_) => {}
-        Origin::Git { url, rev, .. } => locked.commit = Some(session.git(url).resolve(rev.as_deref(), as_of)?),
+        Origin::Git { url, rev, .. } => {
+            (locked.rev, locked.commit) = (rev.clone(), Some(session.git(url).resolve(rev.as_deref(), as_of)?));
+        }
         Origin::Url { url, sha256, .. } => {
             let address = Address::new(url.clone());
             let progress = session.reporter.progress("Downloading", &address, None);

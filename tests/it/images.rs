@@ -186,3 +186,12 @@ fn export_overwrites_nothing_and_serves_no_damaged_blob() {
     project.mxb("export image.i --oci ../again").ok();
     assert_eq!(Image::read(&project.outside("again"), "i").digest, image.digest);
 }
+
+#[test]
+fn renaming_a_single_file_renames_it_in_the_image() {
+    let project = Project::new(&COPY.replace("path = \"code\"", "path = \"a.py\"").replace("/app", "/app/"));
+    ["a.py", "b.py"].into_iter().for_each(|name| project.write(name, "same"));
+    assert_eq!(export(&project).text("app/a.py"), "same");
+    project.edit("a.py", "b.py");
+    assert_eq!(export(&project).text("app/b.py"), "same");
+}

@@ -262,3 +262,51 @@ fn a_maxtext_run_says_what_it_lacks() {
     project.write("code/MaxText/train.py", "");
     project.mxb("apply").exits(1).says(&["MaxText/train.py", "has no configs/base.yml"]);
 }
+
+#[test]
+fn a_secret_reaches_the_run_and_no_key_record_or_log() {
+    let mut project = Project::new(
+        r#"
+        [run.r]
+        secrets = { TOKEN = { env = "HOST_TOKEN" }, KEY = { file = "key" } }
+        command = 'echo "sees $TOKEN and $KEY"; test "$TOKEN $KEY" = "$(cat expected)"'
+        "#,
+    );
+    project.write("key", "planted-in-a-file\r\n");
+    project.write("expected", "planted-in-env planted-in-a-file");
+    project.mxb("apply").exits(1).says(&["a secret is missing", "HOST_TOKEN"]);
+    project.set_env("HOST_TOKEN", "planted-in-env");
+    project.mxb("apply").ok().says(&["sees **** and ****"]);
+    assert!(
+        !["record.json", "log"].iter().any(|file| project.read(&format!(".mxb/runs/r/1/{file}")).contains("planted"))
+    );
+    project.set_env("HOST_TOKEN", "rotated-since");
+    project.mxb("plan --exit-code").ok();
+}
+
+/// If these move, everyone's finished runs start again.
+#[test]
+fn a_run_is_known_by_golden_digests_and_outlives_a_new_image_recipe() {
+    let project = Project::new(
+        r#"
+        [source.code]
+        path = "code"
+        [image.i]
+        copy = [{ source = "code", to = "/app" }]
+        [run.r]
+        image = "i"
+        env = { A = "b" }
+        command = ["true"]
+        "#,
+    );
+    project.write("code/main.py", "print()");
+    let key = project.mxb("apply --json").ok().node("run.r")["outputs"]["key"].as_str().unwrap().to_owned();
+    let record = project.read(".mxb/runs/r/1/record.json");
+    assert!(
+        record.contains("\"inputs\": \"sha256:8b7c2173879c305a9d5152d2909cc09b6aee3ef75697e776f922b8732c4785d8\""),
+        "{record}"
+    );
+    // This is the record that an mxb with other layers would have left.
+    project.write(".mxb/runs/r/1/record.json", record.replace(&key, &format!("sha256:{}", "0".repeat(64))));
+    project.mxb("plan --exit-code").ok();
+}

@@ -8,7 +8,7 @@ mod wheels;
 
 pub use image::{Base, ImageSpec};
 pub use index::{DEFAULT_INDEX, IndexLocation, IndexSpec};
-pub use run::{Program, RunSpec};
+pub use run::{Program, RunSpec, SecretOrigin};
 pub use source::{Origin, SourceSpec};
 pub use wheels::{Pin, PinnedVersion, RequirementsFile, WheelsSpec};
 

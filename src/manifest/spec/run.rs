@@ -1,6 +1,9 @@
+use std::path::PathBuf;
+
 use indexmap::IndexMap;
 
 use crate::base::error::Placed;
+use crate::base::secret::Secret;
 use crate::error;
 use crate::manifest::id::{Kind, NodeId};
 use crate::manifest::reader::{Item, Reader};
@@ -12,8 +15,16 @@ pub struct RunSpec {
     pub wheels: Option<NodeId>,
     pub program: Placed<Program>,
     pub env: IndexMap<String, String>,
+    /// By the variable that the run sees. They are in no key.
+    pub secrets: IndexMap<String, Placed<SecretOrigin>>,
     pub workdir: Option<Placed<String>>,
     pub network: bool,
+}
+
+#[derive(Debug, Clone)]
+pub enum SecretOrigin {
+    Variable(String),
+    File(PathBuf),
 }
 
 #[derive(Debug, Clone)]
@@ -33,6 +44,7 @@ impl RunSpec {
             |kind: Kind| environment.filter(|(key, _)| *key == kind.word()).and_then(|(_, item)| item.reference(kind));
         let (image, wheels) = (reference(Kind::Image), reference(Kind::Wheels));
         let (env, network) = (reader.environment("env"), reader.flag("network", true));
+        let secrets = reader.named("secrets", |name, item| Some((name.value, item.place(secret(item)?))));
         let workdir = reader.get("workdir").and_then(Item::placed_text);
         let (key, item) = reader.one_of(&["command", "maxtext"], true)?;
         let program = match key {
@@ -53,8 +65,23 @@ impl RunSpec {
             _ if item.is_list() => Program::Arguments(item.each(Item::text)),
             _ => Program::Script(item.text()?),
         };
-        Some(Self { image, wheels, program: item.place(program), env, workdir, network })
+        Some(Self { image, wheels, program: item.place(program), env, secrets, workdir, network })
     }
+}
+
+fn secret(item: Item<'_>) -> Option<SecretOrigin> {
+    if let Some(literal) = item.value.scalar() {
+        // From here on, no message quotes it.
+        Secret::new(literal);
+        return item.fail(
+            error!("a secret does not belong in a manifest")
+                .help("write `{ env = \"VARIABLE\" }` or `{ file = \"PATH\" }`"),
+        );
+    }
+    Some(match item.reader()?.one_of(&["env", "file"], true)? {
+        ("env", item) => SecretOrigin::Variable(item.text()?),
+        (_, item) => SecretOrigin::File(item.host_path()?.value),
+    })
 }
 
 /// A nested table becomes dotted keys, and a list its JSON.

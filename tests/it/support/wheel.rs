@@ -39,7 +39,11 @@ impl Wheel {
     }
 
     pub fn file(mut self, path: &str, content: impl Into<Vec<u8>>) -> Self {
-        self.files.push((path.to_owned(), content.into(), SimpleFileOptions::default()));
+        self.files.push((
+            path.to_owned(),
+            content.into(),
+            SimpleFileOptions::default().last_modified_time(zip::DateTime::DEFAULT),
+        ));
         self
     }
 
