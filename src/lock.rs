@@ -7,11 +7,12 @@ use jiff::Timestamp;
 use crate::base::digest::{Digest, Fields};
 use crate::base::error::{Class, Context, Error, Result};
 use crate::base::text;
-use crate::image::base;
+use crate::image::locking;
+use crate::lockfile::Lock;
 use crate::lockfile::diff::{self, Change};
-use crate::lockfile::{Lock, LockedImage};
 use crate::manifest::spec::Spec;
 use crate::manifest::{Kind, Manifest, NodeId};
+use crate::project::Project;
 use crate::python::{self, Inputs, Policy, Tools};
 use crate::{error, source};
 
@@ -34,40 +35,55 @@ struct Freed {
 }
 
 /// Updates the sections of `nodes`, which come dependencies first, and leaves the others alone.
-pub fn update(tools: &Tools<'_>, nodes: &[NodeId], options: &Options) -> Result<(Lock, Vec<Change>)> {
+pub fn update<'a>(tools: &'a Tools<'a>, nodes: &[NodeId], options: &Options) -> Result<(Project<'a>, Vec<Change>)> {
     let (session, manifest) = (tools.session, tools.manifest);
-    let lock = Lock::read(&manifest.lockfile)?;
-    let freed = Freed::new(manifest, &lock, nodes, options)?;
-    let mut stale = if options.prune { orphans(manifest, &lock) } else { Vec::new() };
+    let (mut project, nodes) =
+        (Project::new(tools, Lock::read(&manifest.lockfile)?), &with_system_bases(manifest, nodes)?);
+    let freed = Freed::new(manifest, &project.lock, nodes, options)?;
+    let mut stale = if options.prune { orphans(manifest, &project.lock) } else { Vec::new() };
     for id in nodes {
-        if fingerprint(tools, &lock, id).context(|| id)? != stored_fingerprint(&lock, id) {
+        if fingerprint(&project, id).context(|| id)? != stored_fingerprint(&project.lock, id) {
             stale.push(id.clone());
         }
     }
     if stale.is_empty() && options.upgrade.is_none() && options.as_of.is_none() {
-        return Ok((lock, Vec::new()));
+        return Ok((project, Vec::new()));
     } else if options.locked && !stale.is_empty() {
         return Err(refusal(manifest, &stale.iter().map(ToString::to_string).collect::<Vec<_>>()));
     }
     // Another process may be locking other targets of the same project.
     let _guard = session.store.lock(&Fields::new().set("path", manifest.lockfile.display()).key("lockfile/1"))?;
     let old = Lock::read(&manifest.lockfile)?;
-    let mut lock = old.clone();
-    orphans(manifest, &old).iter().filter(|_| options.prune).for_each(|id| remove(&mut lock, id));
-    nodes.iter().try_for_each(|id| {
-        refresh(tools, &mut lock, id, &freed, options.as_of).context(|| format!("cannot lock {id}"))
-    })?;
-    let changes = diff::changes(&old, &lock);
-    if lock != old {
+    project.lock = old.clone();
+    orphans(manifest, &old).iter().filter(|_| options.prune).for_each(|id| remove(&mut project.lock, id));
+    nodes
+        .iter()
+        .try_for_each(|id| refresh(&mut project, id, &freed, options.as_of).context(|| format!("cannot lock {id}")))?;
+    let changes = diff::changes(&old, &project.lock);
+    if project.lock != old {
         if options.locked {
             return Err(refusal(
                 manifest,
                 &changes.iter().map(|change| format!("{} {change}", change.node)).collect::<Vec<_>>(),
             ));
         }
-        lock.write(&manifest.lockfile)?;
+        project.lock.write(&manifest.lockfile)?;
     }
-    Ok((lock, changes))
+    Ok((project, changes))
+}
+
+/// Wheels that use a base's Python are locked after that base, although its image depends on them.
+fn with_system_bases(manifest: &Manifest, nodes: &[NodeId]) -> Result<Vec<NodeId>> {
+    let mut ordered = indexmap::IndexSet::new();
+    for id in nodes {
+        if let Spec::Wheels(spec) = &manifest.node(id).spec
+            && let Some(image) = &spec.system_image
+        {
+            ordered.extend(manifest.image_ids(image)?);
+        }
+        ordered.insert(id);
+    }
+    Ok(ordered.into_iter().cloned().collect())
 }
 
 fn refusal(manifest: &Manifest, causes: &[String]) -> Error {
@@ -80,11 +96,15 @@ fn refusal(manifest: &Manifest, causes: &[String]) -> Error {
     error.help("run `mxb lock`, and commit the result")
 }
 
-fn fingerprint(tools: &Tools<'_>, lock: &Lock, id: &NodeId) -> Result<Option<Digest>> {
-    Ok(match &tools.manifest.node(id).spec {
+fn fingerprint(project: &Project<'_>, id: &NodeId) -> Result<Option<Digest>> {
+    Ok(match &project.manifest.node(id).spec {
         Spec::Source(spec) => source::fingerprint(spec),
-        Spec::Image(spec) => base::fingerprint(spec),
-        Spec::Wheels(_) => Some(Inputs::fingerprint(tools, lock, id)?),
+        Spec::Image(_) => locking::fingerprint(project, id)?,
+        Spec::Wheels(spec) => {
+            let own = Inputs::fingerprint(project.python, &project.lock, id)?;
+            let ground = spec.system_image.as_ref().map(|image| locking::ground_fields(project, image)).transpose()?;
+            Some(ground.map_or(own, |mut ground| ground.set("wheels", own).key("system-wheels-lock/1")))
+        }
         _ => None,
     })
 }
@@ -121,50 +141,50 @@ fn orphans(manifest: &Manifest, lock: &Lock) -> Vec<NodeId> {
     all.filter(|id| !manifest.contains(id) && !awaited(id)).collect()
 }
 
-fn refresh(tools: &Tools<'_>, lock: &mut Lock, id: &NodeId, freed: &Freed, as_of: Option<Timestamp>) -> Result<()> {
-    let Some(fingerprint) = fingerprint(tools, lock, id)? else {
-        remove(lock, id);
+fn refresh(project: &mut Project<'_>, id: &NodeId, freed: &Freed, as_of: Option<Timestamp>) -> Result<()> {
+    let Some(fingerprint) = fingerprint(project, id)? else {
+        remove(&mut project.lock, id);
         return Ok(());
     };
-    let (session, is_freed) = (tools.session, freed.everything || freed.nodes.contains(id));
-    let holds_freed = id.kind == Kind::Wheels && freed.packages.iter().any(|name| holds(lock, id, name));
-    if stored_fingerprint(lock, id) == Some(fingerprint) && !is_freed && !holds_freed {
+    let (node, is_freed) = (project.manifest.node(id), freed.everything || freed.nodes.contains(id));
+    let holds_freed = freed.packages.iter().any(|name| holds(&project.lock, id, name));
+    if stored_fingerprint(&project.lock, id) == Some(fingerprint) && !is_freed && !holds_freed {
         return Ok(());
     }
-    match &tools.manifest.node(id).spec {
+    match &node.spec {
         Spec::Source(spec) => {
-            let locked =
-                source::resolve(session, spec, fingerprint, as_of).map_err(|error| error.at(&spec.origin.place))?;
-            lock.source.insert(id.name.clone(), locked);
+            let locked = source::resolve(project.session, spec, fingerprint, as_of)
+                .map_err(|error| error.at(&spec.origin.place))?;
+            project.lock.source.insert(id.name.clone(), locked);
         }
-        Spec::Image(spec) => {
-            if as_of.is_some() {
-                session
-                    .reporter
-                    .warn(format!("--as-of cannot limit the base of {id}: a registry keeps no history of a tag"));
-            }
-            let base = base::resolve(session, spec).map_err(|error| error.at(&spec.base.place))?;
-            lock.image.insert(id.name.clone(), LockedImage { fingerprint, base });
-        }
-        _ => {
+        Spec::Wheels(spec) => {
             let policy = Policy {
                 upgrade_all: is_freed,
                 upgrade: freed.packages.clone(),
                 as_of: as_of.filter(|_| is_freed || holds_freed),
             };
-            let locked = python::resolve(tools, lock, id, fingerprint, &policy)
-                .map_err(|error| error.at(&tools.manifest.node(id).place))?;
-            lock.wheels.insert(id.name.clone(), locked);
+            let system = spec.system_image.as_ref().map(|image| locking::system_python(project, image)).transpose()?;
+            let locked = python::resolve(project.python, &project.lock, id, fingerprint, &policy, system.as_ref());
+            project.lock.wheels.insert(id.name.clone(), locked.map_err(|error| error.at(&node.place))?);
+        }
+        _ => {
+            let frees = |package: Option<&str>| {
+                is_freed || package.is_some_and(|package| freed.packages.iter().any(|name| name == package))
+            };
+            locking::refresh(project, id, fingerprint, frees, as_of.filter(|_| is_freed))
+                .map_err(|error| error.at(&node.place))?;
         }
     }
     Ok(())
 }
 
 fn package_names<'a>(lock: &'a Lock, id: &NodeId) -> impl Iterator<Item = &'a str> {
-    let section = lock.wheels.get(&id.name).filter(|_| id.kind == Kind::Wheels);
-    section
-        .into_iter()
-        .flat_map(|section| section.packages.iter().map(|package| package.name.as_str()).chain(["python"]))
+    let wheels = lock.wheels.get(&id.name).filter(|_| id.kind == Kind::Wheels).into_iter();
+    let debs =
+        lock.image.get(&id.name).filter(|_| id.kind == Kind::Image).into_iter().flat_map(|section| section.debs());
+    let wheels =
+        wheels.flat_map(|section| section.packages.iter().map(|package| package.name.as_str()).chain(["python"]));
+    wheels.chain(debs.map(|(_, deb)| deb.name.as_str()))
 }
 
 fn holds(lock: &Lock, id: &NodeId, name: &str) -> bool {
@@ -176,7 +196,10 @@ impl Freed {
         let everything = options.upgrade.as_ref().map_or(options.as_of.is_some(), Vec::is_empty);
         let mut freed = Self { everything, nodes: Vec::new(), packages: Vec::new() };
         for name in options.upgrade.iter().flatten() {
-            let package = Policy::package_name(name).filter(|package| nodes.iter().any(|id| holds(lock, id, package)));
+            let package = [Some(name.clone()), Policy::package_name(name)]
+                .into_iter()
+                .flatten()
+                .find(|package| nodes.iter().any(|id| holds(lock, id, package)));
             // A name that is both, as `maxtext` often is, frees the package and the source, but not a whole set of wheels.
             let named =
                 manifest.find(name).unwrap_or_else(|_| nodes.iter().filter(|id| id.name == *name).cloned().collect());

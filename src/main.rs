@@ -1,6 +1,7 @@
 //! `mxb`, a declarative build system for MaxText. `docs/architecture.md` maps these modules.
 
 mod apply;
+mod apt;
 mod base;
 mod cli;
 mod image;
@@ -11,6 +12,7 @@ mod plan;
 mod project;
 mod python;
 mod remote;
+mod rootfs;
 mod run;
 mod session;
 mod source;

@@ -1,11 +1,14 @@
 //! A manifest with its lock, and what is known of its nodes' outputs. Every kind of node works from these.
 
+use std::collections::HashMap;
 use std::path::PathBuf;
+use std::sync::Mutex;
 
 use serde::{Deserialize, Serialize};
 
 use crate::base::digest::{Digest, Fields};
 use crate::base::error::Result;
+use crate::base::pool::locked;
 use crate::error;
 use crate::lockfile::Lock;
 use crate::manifest::{Manifest, NodeId};
@@ -19,9 +22,15 @@ pub struct Project<'a> {
     pub manifest: &'a Manifest,
     pub lock: Lock,
     pub python: &'a Tools<'a>,
+    /// The local sources that have been scanned, by digest. A plan does not store them.
+    pub scanned: Mutex<HashMap<Digest, Tree>>,
 }
 
-impl Project<'_> {
+impl<'a> Project<'a> {
+    pub fn new(python: &'a Tools<'a>, lock: Lock) -> Self {
+        Self { session: python.session, manifest: python.manifest, lock, python, scanned: Mutex::default() }
+    }
+
     pub fn wheels<'b>(&'b self, id: &'b NodeId) -> Result<Wheels<'b>> {
         Wheels::new(self.python, &self.lock, id)
     }
@@ -32,7 +41,10 @@ impl Project<'_> {
 
     /// The folder of a source that has been applied, and its tree, which is its output.
     pub fn source_tree(&self, id: &NodeId, digest: &Digest) -> Result<(PathBuf, Tree)> {
-        let tree = Tree::load(&self.session.store, digest)
+        let tree = locked(&self.scanned)
+            .get(digest)
+            .cloned()
+            .or_else(|| Tree::load(&self.session.store, digest))
             .ok_or_else(|| error!("the listing of `{id}` has left the cache").help("run the command again"))?;
         Ok((self.source(id)?.root()?, tree))
     }
@@ -71,6 +83,11 @@ pub struct Known<'a> {
 impl<'a> Known<'a> {
     pub fn new(identities: &'a (dyn Fn(&NodeId) -> Option<Identity> + Sync)) -> Self {
         Self { identities, pending: Vec::new(), inputs: Fields::new() }
+    }
+
+    /// The same knowledge, for another set of fields.
+    pub fn again(&self) -> Self {
+        Self::new(self.identities)
     }
 
     /// Puts a dependency's output into `fields`, or notes that it is pending.

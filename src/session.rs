@@ -1,12 +1,16 @@
 //! What one invocation of `mxb` works with: the host, the cache, the network, the CPU pool and the reporter.
 
+use oci_spec::distribution::Reference;
+
 use crate::base::error::Result;
 use crate::base::host::Host;
-use crate::base::pool::Pool;
+use crate::base::pool::{Lazy, Pool};
 use crate::base::report::{Progress, Reporter};
+use crate::remote::docker::Engine;
 use crate::remote::download::{self, Expected};
 use crate::remote::git;
 use crate::remote::http::{Address, Http};
+use crate::remote::registry::{Registries, Repository};
 use crate::store::{Blob, Store};
 
 pub struct Session<'a> {
@@ -14,6 +18,8 @@ pub struct Session<'a> {
     pub store: Store,
     pub http: Http,
     pub cpu: Pool,
+    registries: Registries,
+    engine: Lazy<Engine>,
     pub reporter: &'a Reporter,
 }
 
@@ -23,6 +29,8 @@ impl<'a> Session<'a> {
             store: Store::new(&host.cache_folder()?),
             http: Http::new(&host, offline),
             cpu: Pool::new(jobs.unwrap_or(host.cores)),
+            registries: Registries::new(&host),
+            engine: Lazy::default(),
             host,
             reporter,
         })
@@ -30,6 +38,15 @@ impl<'a> Session<'a> {
 
     pub fn download(&self, address: &Address, expected: Expected, progress: &Progress) -> Result<Blob> {
         download::download(&self.http, &self.store, address, expected, progress)
+    }
+
+    pub fn repository(&self, reference: &Reference) -> Repository<'_> {
+        self.registries.repository(&self.http, reference)
+    }
+
+    /// The Docker engine, which is first reached here.
+    pub fn engine(&self) -> Result<Engine> {
+        self.engine.get(|| Engine::connect(&self.host, self.http.runtime()?))
     }
 
     pub fn git<'b>(&'b self, url: &'b str) -> git::Repository<'b> {

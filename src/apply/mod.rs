@@ -11,10 +11,10 @@ use serde::Serialize;
 
 use crate::base::digest::Digest;
 use crate::base::error::{Class, Error, Result};
-use crate::base::pool::Pool;
+use crate::base::pool::{Pool, locked};
 use crate::manifest::{Kind, NodeId, Selection};
 use crate::plan::outputs::{self, Outputs};
-use crate::plan::{self, Action, Applied, Step};
+use crate::plan::{self, Action, Applied, Intent, Step};
 use crate::project::{Known, Project};
 use crate::run::record::History;
 use crate::{error, image, run};
@@ -23,6 +23,7 @@ use crate::{error, image, run};
 pub struct Options {
     pub keep_going: bool,
     pub rerun: bool,
+    pub publish: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
@@ -122,12 +123,15 @@ impl Applier<'_> {
         let waiting = || reporter.status("Waiting", format!("for another mxb, which is running {id}"));
         let mut work = || -> Result<()> {
             let _lock = is_run.then(|| History::of(project.manifest, id).lock(waiting)).transpose()?;
-            let (step, started) = (plan::plan_node(project, id, known, rerun)?, Instant::now());
+            let (step, started) = (
+                plan::plan_node(project, id, known, Intent { rerun, publish: self.options.publish, estimate: false })?,
+                Instant::now(),
+            );
             (outcome.action, outcome.reasons) = (step.action, step.reasons.clone());
             let outputs = match (step.action, &step.outputs) {
                 (Action::None, Some(outputs)) => outputs.clone(),
                 _ => {
-                    let outputs = execute(project, &step, known)?;
+                    let outputs = execute(project, &step, known, self.options.publish)?;
                     reporter.status("Finished", format!("{id} in {:.1} s", started.elapsed().as_secs_f64()));
                     outputs
                 }
@@ -143,13 +147,17 @@ impl Applier<'_> {
     }
 }
 
-fn execute(project: &Project<'_>, step: &Step, known: &Known<'_>) -> Result<Outputs> {
+fn execute(project: &Project<'_>, step: &Step, known: &Known<'_>, publish: bool) -> Result<Outputs> {
     let (id, store) = (&step.id, &project.session.store);
     let key = step.key.ok_or_else(|| error!("its inputs are not known"))?;
     match id.kind {
         Kind::Index => Ok(outputs::of_index(id)),
         Kind::Source => {
-            let tree = step.tree.clone().map_or_else(|| project.source(id)?.scan(), Ok)?;
+            let scanned = step
+                .outputs
+                .as_ref()
+                .and_then(|outputs| locked(&project.scanned).get(&outputs.identity.output).cloned());
+            let tree = scanned.map_or_else(|| project.source(id)?.scan(), Ok)?;
             let outputs = outputs::of_source(
                 &tree,
                 project.lock.source.get(&id.name).and_then(|locked| locked.commit.as_deref()),
@@ -159,11 +167,25 @@ fn execute(project: &Project<'_>, step: &Step, known: &Known<'_>) -> Result<Outp
         }
         Kind::Wheels => {
             let wheels = project.wheels(id)?;
-            wheels.fetch()?;
+            if !plan::is_fetched_on_demand(project, id) {
+                wheels.fetch()?;
+            }
             let outputs = outputs::of_wheels(&wheels, key);
             store.remember(&key, &outputs).map(|()| outputs)
         }
-        Kind::Image => Ok(outputs::of_image(&image::build(project, id, &key, known)?, step.inputs)),
+        Kind::Image => {
+            let built = image::build(project, id, &key, known)?;
+            let mut outputs = outputs::of_image(project, id, &built, step.inputs)?;
+            if publish {
+                let uploaded = image::publish::publish(project, id, &built)?;
+                outputs
+                    .values
+                    .as_object_mut()
+                    .filter(|values| values.contains_key("refs"))
+                    .map(|values| values.insert("uploaded".to_owned(), uploaded.into()));
+            }
+            Ok(outputs)
+        }
         Kind::Run => Ok(outputs::of_run(
             project.manifest,
             id,

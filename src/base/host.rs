@@ -29,6 +29,7 @@ pub struct Host {
     pub home: Option<PathBuf>,
     platform_cache: Option<PathBuf>,
     pub cores: usize,
+    pub now: jiff::Timestamp,
 }
 
 impl Host {
@@ -42,6 +43,7 @@ impl Host {
             home: dirs::home_dir(),
             platform_cache: dirs::cache_dir(),
             cores: std::thread::available_parallelism().map_or(1, usize::from),
+            now: jiff::Timestamp::now(),
         })
     }
 

@@ -72,6 +72,13 @@ impl Reporter {
         }
     }
 
+    /// Asks a question on the terminal. Anything but yes is no.
+    pub fn confirm(&self, question: &str) -> bool {
+        let _ = write!(std::io::stderr(), "{question} [y/N] ");
+        let mut answer = String::new();
+        std::io::stdin().read_line(&mut answer).is_ok() && matches!(answer.trim().to_lowercase().as_str(), "y" | "yes")
+    }
+
     pub fn error(&self, error: Error) {
         const MOST_SHOWN: usize = 50;
         let mut theme = if self.style.colour { GraphicalTheme::unicode() } else { GraphicalTheme::none() };
@@ -120,6 +127,11 @@ impl Reporter {
 impl Progress {
     pub fn hidden() -> Self {
         Self(ProgressBar::hidden())
+    }
+
+    /// Advances by what is written through it.
+    pub fn writer<W: Write>(&self, output: W) -> impl Write + use<W> {
+        self.0.wrap_write(output)
     }
 
     pub fn advance(&self, bytes: u64) {

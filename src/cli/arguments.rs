@@ -57,8 +57,10 @@ pub enum Command {
     Plan(Plan),
     /// Build and run whatever is out of date
     Apply(Apply),
-    /// Write an image to a folder
+    /// Write an image to a folder, or its bill of materials to a file
     Export(Export),
+    /// Remove an image from its registries, and from Docker
+    Destroy(Destroy),
     /// Show the nodes and what each depends on
     Graph(Graph),
     /// Show why a package is in the lock
@@ -85,6 +87,9 @@ pub struct Targets {
 pub struct Init {
     /// Where to write it [default: the current folder]
     pub folder: Option<PathBuf>,
+    /// What to start from
+    #[arg(short, long, default_value = "tiny", value_parser = super::templates::parser())]
+    pub template: String,
 }
 
 #[derive(Args)]
@@ -122,19 +127,42 @@ pub struct Apply {
     /// Repeat the targeted runs, even if they have succeeded
     #[arg(long)]
     pub rerun: bool,
-    /// Never ask. Local work costs nothing and deletes nothing, so it needs no consent
+    /// Never ask. Building, pushing and local runs need no consent
     #[arg(short, long)]
     pub yes: bool,
 }
 
 #[derive(Args)]
+#[command(group(clap::ArgGroup::new("output").required(true).multiple(true)))]
 pub struct Export {
     /// The images [default: all that the default targets need]
     #[arg(value_name = "TARGET")]
     pub targets: Vec<String>,
     /// Write an OCI layout to this folder
-    #[arg(long, value_name = "DIR")]
-    pub oci: PathBuf,
+    #[arg(long, value_name = "DIR", group = "output")]
+    pub oci: Option<PathBuf>,
+    /// Write one image's bill of materials to this file, or with `-` to standard output
+    #[arg(long, value_name = "FILE", group = "output")]
+    pub sbom: Option<PathBuf>,
+    /// [default: spdx if the file's name holds that word, else cyclonedx]
+    #[arg(long, value_enum, value_name = "FORMAT", requires = "sbom")]
+    pub sbom_format: Option<SbomFormat>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum SbomFormat {
+    Cyclonedx,
+    Spdx,
+}
+
+#[derive(Args)]
+pub struct Destroy {
+    /// The images. Their dependencies stay [default: all that the default targets need]
+    #[arg(value_name = "TARGET")]
+    pub targets: Vec<String>,
+    /// Delete without asking
+    #[arg(short, long)]
+    pub yes: bool,
 }
 
 #[derive(Args)]

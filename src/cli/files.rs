@@ -3,17 +3,17 @@
 use serde_json::{Value, json};
 
 use super::Invocation;
-use super::arguments::{Export, Targets};
-use super::output::lines;
+use super::arguments::{Export, SbomFormat, Targets};
+use super::output::{self, lines};
 use crate::apply;
 use crate::base::error::{Class, Context, Result};
 use crate::base::text;
 use crate::error;
-use crate::image::{base, export};
-use crate::manifest::{Kind, NodeId};
+use crate::image::{self, export, sbom};
+use crate::manifest::{Kind, Manifest, NodeId, Selection};
 
-pub fn export(invocation: &Invocation<'_>, arguments: &Export) -> Result<()> {
-    let manifest = invocation.manifest;
+/// The images among `targets`. Without any, those that the default targets need.
+pub fn images(manifest: &Manifest, targets: &[String]) -> Result<Selection> {
     let is_image = |id: &NodeId| id.kind == Kind::Image;
     // A bare name that a run shares with its image can only mean the image here.
     let qualify = |target: &String| {
@@ -21,27 +21,49 @@ pub fn export(invocation: &Invocation<'_>, arguments: &Export) -> Result<()> {
             .filter(|id| manifest.contains(id))
             .map_or(target.clone(), |id| id.to_string())
     };
-    let mut images = manifest.find_all(&arguments.targets.iter().map(qualify).collect::<Vec<_>>())?;
-    if arguments.targets.is_empty() {
+    let mut images = manifest.find_all(&targets.iter().map(qualify).collect::<Vec<_>>())?;
+    if targets.is_empty() {
         images = manifest.graph.closure(&images);
     }
     images.retain(is_image);
     if images.is_empty() {
         let all = manifest.graph.order().iter().filter(|id| is_image(id)).map(ToString::to_string);
-        return Err(error!("--oci needs an image, and no target is one")
+        return Err(error!("this needs an image, and no target is one")
             .help(text::suggest("", all))
             .class(Class::Misuse));
     }
-    let folder = invocation.session.host.folder.join(&arguments.oci);
-    export::check_target(&folder)?;
-    let selection = manifest.select_ids(images)?;
+    manifest.select_ids(images)
+}
+
+pub fn export(invocation: &Invocation<'_>, arguments: &Export) -> Result<()> {
+    let (selection, here) = (images(invocation.manifest, &arguments.targets)?, &invocation.session.host.folder);
+    if arguments.sbom.is_some() && selection.targets.len() > 1 {
+        return Err(error!("--sbom describes one image")
+            .help(text::suggest("", selection.targets.iter().map(ToString::to_string)))
+            .class(Class::Misuse));
+    }
+    arguments.oci.iter().try_for_each(|folder| export::check_target(&here.join(folder)))?;
     let project = invocation.project(&selection)?;
     let digests = apply::require_success(apply::apply(&project, &selection, apply::Options::default())?)?;
-    for id in &selection.targets {
-        export::write_layout(&project, id, &digests[id], &folder).context(|| format!("cannot export {id}"))?;
+    let mut written = Vec::new();
+    for (id, folder) in selection.targets.iter().filter_map(|id| Some(id).zip(arguments.oci.as_ref())) {
+        export::write_layout(&project, id, &digests[id], &here.join(folder))
+            .context(|| format!("cannot export {id}"))?;
+        written.push(format!("{}:{} {}", folder.display(), id.name, digests[id]));
     }
-    let text =
-        || lines(selection.targets.iter().map(|id| format!("{}:{} {}", arguments.oci.display(), id.name, digests[id])));
+    if let (Some(path), [id]) = (&arguments.sbom, &selection.targets[..]) {
+        let format = match arguments.sbom_format {
+            Some(SbomFormat::Spdx) => sbom::Format::Spdx,
+            None if path.file_name().is_some_and(|name| name.to_string_lossy().contains("spdx")) => sbom::Format::Spdx,
+            _ => sbom::Format::Cyclonedx,
+        };
+        let document = sbom::write(&project, id, &digests[id], format)?;
+        if path.as_os_str() == "-" {
+            return output::write(&document).map(drop);
+        }
+        crate::store::files::write(&here.join(path), &document)?;
+        written.push(format!("{} {}", path.display(), digests[id]));
+    }
     let images = || {
         selection
             .targets
@@ -49,7 +71,9 @@ pub fn export(invocation: &Invocation<'_>, arguments: &Export) -> Result<()> {
             .map(|id| json!({ "id": id, "name": id.name, "digest": digests[id] }))
             .collect::<Value>()
     };
-    invocation.output.print(text, || json!({ "folder": arguments.oci, "images": images() }))
+    invocation
+        .output
+        .print(|| lines(written), || json!({ "folder": arguments.oci, "sbom": arguments.sbom, "images": images() }))
 }
 
 pub fn fetch(invocation: &Invocation<'_>, arguments: &Targets) -> Result<()> {
@@ -58,8 +82,8 @@ pub fn fetch(invocation: &Invocation<'_>, arguments: &Targets) -> Result<()> {
     let nodes: Vec<&NodeId> =
         selection.nodes.iter().filter(|id| matches!(id.kind, Kind::Source | Kind::Wheels | Kind::Image)).collect();
     let fetch = |id: &NodeId| match id.kind {
-        Kind::Wheels => project.wheels(id)?.fetch(),
-        Kind::Image => base::fetch_layers(&project, id),
+        Kind::Wheels => project.wheels(id).and_then(|wheels| wheels.fetch().and_then(|()| wheels.fetch_build_inputs())),
+        Kind::Image => image::fetch(&project, id),
         _ => Some(project.source(id)?)
             .filter(|source| !source.is_local())
             .map_or(Ok(()), |source| source.root().map(drop)),

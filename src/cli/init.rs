@@ -10,15 +10,13 @@ use crate::error;
 use crate::manifest::{FILE_NAME, LOCAL_FILE};
 use crate::store::files;
 
-const TEMPLATE: &str = include_str!("../../maxtext.toml.example");
-
 pub fn run(host: &Host, global: &Global, arguments: &Init, output: Output) -> Result<()> {
     let shown = arguments.folder.clone().unwrap_or_default().join(global.file.as_deref().unwrap_or(FILE_NAME.as_ref()));
     let path = host.folder.join(&shown);
     if path.symlink_metadata().is_ok() {
         return Err(error!("{} already exists", shown.display()).help("edit it, or name another file with -f"));
     }
-    files::write(&path, TEMPLATE.as_bytes())?;
+    files::write(&path, super::templates::text(&arguments.template).as_bytes())?;
     let ignore = path.with_file_name(".gitignore");
     let mut ignored = std::fs::read(&ignore).unwrap_or_default();
     if !String::from_utf8_lossy(&ignored).contains(LOCAL_FILE) {

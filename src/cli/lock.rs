@@ -44,10 +44,10 @@ pub fn run(invocation: &Invocation<'_>, arguments: &Lock) -> Result<()> {
         as_of: arguments.as_of,
         prune: arguments.targets.is_empty(),
     };
-    let (lock, changes) = lock::update(invocation.tools, &selection.nodes, &options)?;
+    let (project, changes) = lock::update(invocation.tools, &selection.nodes, &options)?;
     // Even a lock with nothing in it is written, so that there is a file to commit.
     if !invocation.manifest.lockfile.exists() && !options.locked {
-        lock.write(&invocation.manifest.lockfile)?;
+        project.lock.write(&invocation.manifest.lockfile)?;
     }
     let section = |changes: &[Change]| {
         lines([changes[0].node.clone()].into_iter().chain(changes.iter().map(|change| format!("  {change}"))))

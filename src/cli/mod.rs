@@ -1,6 +1,7 @@
 //! The command line. Data goes to standard output, and everything else to standard error.
 
 mod arguments;
+mod destroy;
 mod exec;
 mod files;
 mod graph;
@@ -9,6 +10,7 @@ mod lock;
 mod logs;
 mod output;
 mod steps;
+mod templates;
 mod why;
 
 use std::io::IsTerminal;
@@ -66,9 +68,9 @@ impl Invocation<'_> {
     /// The project, with the lock brought up to date for `selection`.
     fn project(&self, selection: &Selection) -> Result<Project<'_>> {
         let options = crate::lock::Options { locked: self.global.locked, ..Default::default() };
-        let (lock, changes) = crate::lock::update(self.tools, &selection.nodes, &options)?;
+        let (project, changes) = crate::lock::update(self.tools, &selection.nodes, &options)?;
         lock::announce(self.session.reporter, &changes);
-        Ok(Project { session: self.session, manifest: self.manifest, lock, python: self.tools })
+        Ok(project)
     }
 }
 
@@ -91,6 +93,7 @@ fn dispatch(arguments: &Arguments, host: Host, reporter: &Reporter) -> Result<Ex
         Command::Lock(arguments) => lock::run(&invocation, arguments)?,
         Command::Apply(arguments) => steps::apply(&invocation, arguments)?,
         Command::Export(arguments) => files::export(&invocation, arguments)?,
+        Command::Destroy(arguments) => destroy::run(&invocation, arguments)?,
         Command::Fetch(arguments) => files::fetch(&invocation, arguments)?,
         Command::Graph(arguments) => graph::run(&invocation, arguments)?,
         Command::Why(arguments) => why::run(&invocation, arguments)?,

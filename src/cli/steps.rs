@@ -26,6 +26,15 @@ fn node_json(id: &NodeId, action: Action, reasons: &[String], outputs: Option<&O
     json!({ "id": id, "action": action, "reasons": reasons, "outputs": outputs.map_or(json!({}), |outputs| outputs.values.clone()) })
 }
 
+fn step_json(step: &Step) -> Value {
+    let mut node =
+        node_json(&step.id, step.action, &[&step.reasons[..], &step.remarks].concat(), step.outputs.as_ref());
+    if step.upload > 0 {
+        node["upload"] = json!(step.upload);
+    }
+    node
+}
+
 /// Counts such as `2 to build, 1 up to date`.
 fn tally<T: PartialEq>(items: impl Iterator<Item = T> + Clone, labels: &[(T, &str)]) -> String {
     let counts = labels.iter().map(|(wanted, label)| (items.clone().filter(|item| item == wanted).count(), label));
@@ -44,17 +53,17 @@ pub fn plan(invocation: &Invocation<'_>, arguments: &Plan) -> Result<ExitCode> {
     let text = || {
         let counts = tally(
             steps.iter().map(|step| step.action),
-            &[(Action::Build, "to build"), (Action::Run, "to run"), (Action::None, "up to date")],
+            &[
+                (Action::Build, "to build"),
+                (Action::Push, "to push"),
+                (Action::Run, "to run"),
+                (Action::None, "up to date"),
+            ],
         );
         let summary = if has_work { format!("\nPlan: {counts}.") } else { nothing_to_do(steps.len()) };
         lines(steps.iter().filter(|step| step.action != Action::None).flat_map(describe).chain([summary]))
     };
-    let nodes = || {
-        steps
-            .iter()
-            .map(|step| node_json(&step.id, step.action, &step.reasons, step.outputs.as_ref()))
-            .collect::<Value>()
-    };
+    let nodes = || steps.iter().map(step_json).collect::<Value>();
     invocation.output.print(text, || json!({ "nodes": nodes() }))?;
     Ok(if has_work && arguments.exit_code { WORK_TO_DO_EXIT.into() } else { ExitCode::SUCCESS })
 }
@@ -68,7 +77,7 @@ fn describe(step: &Step) -> Vec<String> {
     let more = (step.reasons.len() > MOST_REASONS).then(|| format!("and {} more", step.reasons.len() - MOST_REASONS));
     [format!("{:<6} {}", word(step.action), step.id)]
         .into_iter()
-        .chain(reasons.chain(more).map(|reason| format!("         {reason}")))
+        .chain(reasons.chain(more).chain(step.remarks.iter().cloned()).map(|reason| format!("         {reason}")))
         .collect()
 }
 
@@ -79,7 +88,7 @@ pub fn apply(invocation: &Invocation<'_>, arguments: &Apply) -> Result<()> {
     let outcomes = apply::apply(
         &project,
         &selection,
-        apply::Options { keep_going: arguments.keep_going, rerun: arguments.rerun },
+        apply::Options { keep_going: arguments.keep_going, rerun: arguments.rerun, publish: true },
     )?;
     let text = || {
         let shown: Vec<&Outcome> = outcomes.iter().filter(|outcome| outcome.status != Status::Cached).collect();
@@ -127,7 +136,14 @@ fn result(outcome: &Outcome) -> String {
         Kind::Index => String::new(),
         Kind::Source => count("files"),
         Kind::Wheels => format!("Python {}, {}", word(&values["python"]), count("packages")),
-        Kind::Image => format!("{}, {}, {}", identity.output, count("layers"), text::size(number("size"))),
+        Kind::Image => {
+            let name = values["refs"][0].as_str().map_or_else(|| identity.output.to_string(), str::to_owned);
+            let uploaded = values["uploaded"]
+                .as_u64()
+                .map(|bytes| format!(", {} uploaded", text::size(bytes)))
+                .unwrap_or_default();
+            format!("{name}, {}, {}{uploaded}", count("layers"), text::size(number("size")))
+        }
         Kind::Run if values["last-step"]["loss"].is_null() => format!("log in {}", word(&values["log"])),
         Kind::Run => format!("{}, loss {} -> {}", count("steps"), loss("first-step"), loss("last-step")),
     }

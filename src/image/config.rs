@@ -2,11 +2,23 @@
 
 use serde_json::{Value, json};
 
-use super::PREFIX;
+use super::stored::Stored;
 use crate::manifest::spec::ImageSpec;
+use crate::python::PREFIX;
 
 /// What Docker assumes when an image sets none.
 const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+
+pub fn search_path(image: &Value) -> String {
+    let env = image["config"]["Env"].as_array().into_iter().flatten();
+    env.filter_map(|entry| entry.as_str()?.strip_prefix("PATH=")).next_back().unwrap_or(DEFAULT_PATH).to_owned()
+}
+
+/// A base that is made of packages starts a shell, as Debian's own images do.
+pub fn with_shell(mut image: Stored) -> Stored {
+    image.config["config"] = json!({ "Cmd": ["bash"] });
+    image
+}
 
 pub fn apply(image: &mut Value, spec: &ImageSpec, has_wheels: bool) {
     if !image["config"].is_object() {

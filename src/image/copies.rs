@@ -2,13 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use super::layer::{Folders, ancestors};
-use super::rootfs::{RootFs, join};
 use crate::base::error::Result;
 use crate::base::text;
 use crate::error;
 use crate::manifest::spec::ImageSpec;
 use crate::project::{Known, Project};
+use crate::rootfs::{Folders, RootFs, ancestors, join};
 use crate::source::tree::{self, Located};
 
 #[derive(Default)]
@@ -36,6 +35,12 @@ impl Copies {
             std::mem::take(&mut self.files).into_iter().map(|(path, file)| (base.place(&path), file)).collect();
         self.folders = base.folders_above(self.files.keys());
     }
+}
+
+/// What can be told of an image's copies without fetching anything. It is empty if a source is not known yet.
+pub fn gather_listed(project: &Project<'_>, image: &ImageSpec, known: &Known<'_>) -> Copies {
+    let is_fetched = image.copy.iter().all(|copy| project.source(&copy.source).is_ok_and(|source| source.is_fetched()));
+    is_fetched.then(|| gather(project, &[image], known).ok()).flatten().unwrap_or_default()
 }
 
 pub fn gather(project: &Project<'_>, images: &[&ImageSpec], known: &Known<'_>) -> Result<Copies> {

@@ -6,7 +6,7 @@ use std::path::Path;
 use oci_spec::image::{ANNOTATION_REF_NAME, MediaType};
 use serde_json::{Value, json};
 
-use super::base;
+use super::origins::Origins;
 use super::stored::{self, Stored};
 use crate::base::digest::{Digest, Hashing};
 use crate::base::error::{Context, Result};
@@ -16,10 +16,13 @@ use crate::manifest::NodeId;
 use crate::project::Project;
 use crate::store::{Blob, Store, files};
 
+const MARKER: &str = "oci-layout";
+const MARKER_TEXT: &str = r#"{"imageLayoutVersion":"1.0.0"}"#;
+
 /// Fails unless `folder` is absent, empty or a layout, so that nothing of the user's is overwritten.
 pub fn check_target(folder: &Path) -> Result<()> {
     let is_free = !folder.exists()
-        || folder.join("oci-layout").is_file()
+        || folder.join(MARKER).is_file()
         || folder.read_dir().is_ok_and(|mut entries| entries.next().is_none());
     if is_free {
         Ok(())
@@ -32,42 +35,60 @@ pub fn check_target(folder: &Path) -> Result<()> {
 pub fn write_layout(project: &Project<'_>, id: &NodeId, digest: &Digest, folder: &Path) -> Result<()> {
     let (session, store) = (project.session, &project.session.store);
     check_target(folder)?;
-    base::fetch_layers(project, id)?;
     let (image, config) = (Stored::load(store, digest)?, stored::config_blob(store, digest)?);
-    let manifest =
-        store.find(*digest).ok_or_else(|| error!("{digest} has left the cache").help("run the command again"))?;
-    let blobs: Vec<Blob> = image.blobs().chain([config, manifest]).collect();
+    Origins::of(project, id)?.fetch(image.blobs())?;
+    let blobs: Vec<Blob> = image.blobs().chain([config, stored::manifest_blob(store, digest)?]).collect();
     let progress = session.reporter.progress(
         "Exporting",
         format!("{id} to {}", folder.display()),
         Some(blobs.iter().map(|blob| blob.size).sum()),
     );
-    files::write(&folder.join("oci-layout"), br#"{"imageLayoutVersion":"1.0.0"}"#)?;
-    let inside = |blob: Blob| format!("blobs/sha256/{}", blob.digest.hex());
+    files::write(&folder.join(MARKER), MARKER_TEXT.as_bytes())?;
     session
         .cpu
-        .map(&blobs, |blob| copy(store, blob, &folder.join(inside(*blob))).map(|()| progress.advance(blob.size)))?;
-
-    let mut entry = stored::descriptor(&MediaType::ImageManifest, manifest);
-    entry["annotations"] = json!({ ANNOTATION_REF_NAME: id.name });
-    entry["platform"] = json!({ "os": "linux", "architecture": project.manifest.image(id)?.platform().architecture() });
+        .map(&blobs, |blob| copy(store, blob, &folder.join(path_of(*blob))).map(|()| progress.advance(blob.size)))?;
     let earlier = |name: &str| files::read_json::<Value>(&folder.join(name)).unwrap_or_default();
+    let documents = documents(store, digest, &id.name, &format!("{}:latest", id.name.to_lowercase()), &earlier)?;
+    documents.iter().try_for_each(|(name, bytes)| files::write(&folder.join(name), bytes))
+}
+
+pub(super) fn path_of(blob: Blob) -> String {
+    format!("blobs/sha256/{}", blob.digest.hex())
+}
+
+/// The files at the top of a layout, which list the image as `name`, and for Docker as `tag`. `earlier` gives what they held.
+pub(super) fn documents(
+    store: &Store,
+    digest: &Digest,
+    name: &str,
+    tag: &str,
+    earlier: &dyn Fn(&str) -> Value,
+) -> Result<[(&'static str, Vec<u8>); 3]> {
+    let (image, config) = (Stored::load(store, digest)?, stored::config_blob(store, digest)?);
+    let kind =
+        stored::parse_manifest(&stored::read(store, digest)?)?.media_type().clone().unwrap_or(MediaType::ImageManifest);
+    let mut entry = stored::descriptor(&kind, stored::manifest_blob(store, digest)?);
+    entry["annotations"] = json!({ ANNOTATION_REF_NAME: name });
+    entry["platform"] = json!({ "os": "linux", "architecture": image.config["architecture"] });
     let with = |list: &Value, is_same: &dyn Fn(&Value) -> bool, entry: Value| -> Value {
         list.as_array().into_iter().flatten().filter(|old| !is_same(old)).cloned().chain([entry]).collect()
     };
-    let tags = json!([format!("{}:latest", id.name.to_lowercase())]);
-    let docker =
-        json!({ "Config": inside(config), "RepoTags": tags, "Layers": image.blobs().map(inside).collect::<Vec<_>>() });
-    files::write(
-        &folder.join("manifest.json"),
-        &stored::canonical(with(&earlier("manifest.json"), &|old| old["RepoTags"] == tags, docker)),
-    )?;
+    let docker = json!({ "Config": path_of(config), "RepoTags": [tag], "Layers": image.blobs().map(path_of).collect::<Vec<_>>() });
     let manifests =
-        with(&earlier("index.json")["manifests"], &|old| old["annotations"][ANNOTATION_REF_NAME] == id.name, entry);
-    files::write(
-        &folder.join("index.json"),
-        &stored::canonical(json!({ "schemaVersion": 2, "mediaType": MediaType::ImageIndex, "manifests": manifests })),
-    )
+        with(&earlier("index.json")["manifests"], &|old| old["annotations"][ANNOTATION_REF_NAME] == name, entry);
+    Ok([
+        (MARKER, MARKER_TEXT.into()),
+        (
+            "manifest.json",
+            stored::canonical(with(&earlier("manifest.json"), &|old| old["RepoTags"] == json!([tag]), docker)),
+        ),
+        (
+            "index.json",
+            stored::canonical(
+                json!({ "schemaVersion": 2, "mediaType": MediaType::ImageIndex, "manifests": manifests }),
+            ),
+        ),
+    ])
 }
 
 fn copy(store: &Store, blob: &Blob, target: &Path) -> Result<()> {

@@ -11,6 +11,9 @@ use crate::base::platform::Platform;
 use crate::error;
 use crate::store::{Blob, Store};
 
+pub type Annotations = std::collections::BTreeMap<&'static str, String>;
+
+#[derive(Clone)]
 pub struct Stored {
     /// Kept as JSON, so that what a base says survives even where `mxb` does not know its meaning.
     pub config: Value,
@@ -35,8 +38,12 @@ pub fn parse_manifest(bytes: &[u8]) -> Result<ImageManifest> {
     serde_json::from_slice(bytes).context(|| "its manifest is neither OCI's nor Docker's schema 2")
 }
 
-fn read(store: &Store, digest: &Digest) -> Result<Vec<u8>> {
+pub fn read(store: &Store, digest: &Digest) -> Result<Vec<u8>> {
     store.read(digest).ok_or_else(|| error!("{digest} has left the cache").help("run the command again"))
+}
+
+pub fn manifest_blob(store: &Store, digest: &Digest) -> Result<Blob> {
+    Ok(Blob { digest: *digest, size: read(store, digest)?.len() as u64 })
 }
 
 /// The config of the stored manifest with this digest.
@@ -78,7 +85,20 @@ impl Stored {
         self.layers.iter().map(|(_, blob)| *blob)
     }
 
+    pub fn diff_ids(&self) -> Vec<String> {
+        self.config["rootfs"]["diff_ids"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .filter_map(|id| Some(id.as_str()?.to_owned()))
+            .collect()
+    }
+
+    /// GKE does not stream an image that has an empty layer, so one is left out.
     pub fn push(&mut self, layer: &Layer, contents: &str) {
+        if layer.is_empty() {
+            return;
+        }
         let append = |list: &mut Value, item: Value| {
             *list = list.as_array().into_iter().flatten().cloned().chain([item]).collect()
         };
@@ -87,16 +107,23 @@ impl Stored {
         append(&mut self.config["history"], json!({ "created": created(), "created_by": format!("mxb: {contents}") }));
     }
 
-    /// Stores the manifest and the config, and returns them in that order.
-    pub fn save(&mut self, store: &Store) -> Result<(Blob, Blob)> {
+    /// Stores the config and the manifest, and returns the manifest.
+    pub fn save(&mut self, store: &Store, annotations: &Annotations) -> Result<Blob> {
         self.config["created"] = created();
-        let config = store.put(&canonical(self.config.clone()))?;
-        let layers: Vec<Value> = self.layers.iter().map(|(kind, blob)| descriptor(kind, *blob)).collect();
-        let manifest = json!({ "schemaVersion": 2, "mediaType": MediaType::ImageManifest, "config": descriptor(&MediaType::ImageConfig, config), "layers": layers });
-        Ok((store.put(&canonical(manifest))?, config))
+        let mut manifest = manifest(store.put(&canonical(self.config.clone()))?, &self.layers);
+        if !annotations.is_empty() {
+            manifest["annotations"] = json!(annotations);
+        }
+        store.put(&canonical(manifest))
     }
 }
 
-fn created() -> Value {
+pub fn manifest(config: Blob, layers: &[(MediaType, Blob)]) -> Value {
+    let (config, layers) =
+        (descriptor(&MediaType::ImageConfig, config), layers.iter().map(|(kind, blob)| descriptor(kind, *blob)));
+    json!({ "schemaVersion": 2, "mediaType": MediaType::ImageManifest, "config": config, "layers": layers.collect::<Value>() })
+}
+
+pub fn created() -> Value {
     json!(jiff::Timestamp::from_second(FIXED_TIME.cast_signed()).unwrap_or_default())
 }

@@ -30,13 +30,27 @@ fn facts(lock: &Lock) -> Facts {
             .extend(source.hash.iter().map(|hash| ((node.clone(), "hash".to_owned()), (hash.to_string(), Vec::new()))));
     }
     for (name, image) in &lock.image {
-        facts.insert((format!("image.{name}"), "base".to_owned()), (image.base.to_string(), Vec::new()));
+        let node = format!("image.{name}");
+        facts.extend(image.base.map(|base| ((node.clone(), "base".to_owned()), (base.to_string(), Vec::new()))));
+        for (_, deb) in image.debs() {
+            facts.insert((node.clone(), deb.name.clone()), (deb.version.clone(), vec![deb.hash.short()]));
+        }
     }
     for (name, wheels) in &lock.wheels {
         let node = format!("wheels.{name}");
         for part in &wheels.interpreter {
             let name = if part.name == "python" { part.name.clone() } else { format!("python's {}", part.name) };
             facts.insert((node.clone(), name), (part.version.clone(), vec![part.file.clone(), part.hash.short()]));
+        }
+        if let Some(system) = &wheels.system {
+            let held = system
+                .packages
+                .iter()
+                .map(|(name, version)| (name.as_str(), version))
+                .chain([("python", &wheels.python)]);
+            facts.extend(held.map(|(name, version)| {
+                ((node.clone(), name.to_owned()), (version.clone(), vec!["from the base".to_owned()]))
+            }));
         }
         for package in &wheels.packages {
             facts.insert((node.clone(), package.name.clone()), describe(package));

@@ -53,8 +53,57 @@ pub struct LockedSource {
 #[serde(deny_unknown_fields)]
 pub struct LockedImage {
     pub fingerprint: Digest,
-    /// The manifest of the base, for the image's platform.
-    pub base: Digest,
+    /// What the base was asked for as, without its registry.
+    pub from: Option<String>,
+    /// The base's manifest for the image's platform; or, for an image in Docker, its id.
+    pub base: Option<Digest>,
+    /// The packages of a base that is made of packages alone.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub debian: Vec<Deb>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub apt: Vec<Deb>,
+}
+
+impl LockedImage {
+    /// Each package, with the name of its list.
+    pub fn debs(&self) -> impl Iterator<Item = (&'static str, &Deb)> {
+        self.debian.iter().map(|deb| ("debian", deb)).chain(self.apt.iter().map(|deb| ("apt", deb)))
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Deb {
+    pub name: String,
+    pub version: String,
+    pub architecture: String,
+    /// `debian`, `debian-security`, a name in `apt-repositories`, or `base:` and a hash of one of the base's sources.
+    pub repository: String,
+    /// Its path below the repository.
+    pub file: String,
+    pub hash: Digest,
+    pub size: u64,
+}
+
+impl Deb {
+    pub fn blob(&self) -> Blob {
+        Blob { digest: self.hash, size: self.size }
+    }
+}
+
+/// A base's own Python.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+pub struct LockedSystem {
+    pub executable: String,
+    pub prefix: String,
+    /// Relative to the prefix.
+    pub site_packages: String,
+    /// The files and folders of the packages that are replaced.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub removes: Vec<String>,
+    /// The versions of those that stay.
+    pub packages: BTreeMap<String, String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -69,7 +118,10 @@ pub struct LockedWheels {
     pub resolver: String,
     /// The packages that the manifest asks for by name.
     pub requested: Vec<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub interpreter: Vec<CondaPackage>,
+    /// In place of `interpreter`.
+    pub system: Option<LockedSystem>,
     #[serde(default, rename = "package", skip_serializing_if = "Vec::is_empty")]
     pub packages: Vec<Package>,
 }
@@ -115,6 +167,9 @@ pub struct Package {
 pub struct Build {
     /// Covers the settings that the build ran with.
     pub settings: Option<Digest>,
+    /// It has native code, and so is built in the image's base.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub native: bool,
     /// What the build gives. Absent if it was not run, or is not reproducible.
     pub wheel: Option<WheelFile>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -179,6 +234,10 @@ impl LockedWheels {
             } else if !names.insert(&package.name) {
                 return Some(format!("`{}` has two entries", package.name));
             }
+        }
+        names.extend(self.system.iter().flat_map(|system| system.packages.keys()));
+        if self.interpreter.is_empty() && self.system.is_none() {
+            return Some("an interpreter is missing".to_owned());
         }
         let mut needed = self.requested.iter().chain(self.packages.iter().flat_map(|package| &package.dependencies));
         needed.find(|name| !names.contains(name)).map(|name| format!("`{name}` has no entry"))

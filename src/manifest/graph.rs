@@ -101,4 +101,8 @@ impl Graph {
     pub fn dependencies(&self, id: &NodeId) -> impl Iterator<Item = &NodeId> {
         self.graph.neighbors_directed(self.indexes[id], Direction::Incoming).map(|index| &self.graph[index])
     }
+
+    pub fn dependents(&self, id: &NodeId) -> impl Iterator<Item = &NodeId> {
+        self.graph.neighbors_directed(self.indexes[id], Direction::Outgoing).map(|index| &self.graph[index])
+    }
 }

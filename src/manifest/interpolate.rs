@@ -15,6 +15,8 @@ pub struct Scope<'a> {
     vars: &'a Vars,
     project: &'a str,
     matrix: Option<&'a Table>,
+    /// Today, where it may be used.
+    pub date: Option<&'a str>,
     /// The vars whose defaults are being expanded.
     expanding: Vec<String>,
     produced: usize,
@@ -25,7 +27,16 @@ pub struct Scope<'a> {
 
 impl<'a> Scope<'a> {
     pub fn new(vars: &'a Vars, project: &'a str, matrix: Option<&'a Table>) -> Self {
-        Self { vars, project, matrix, expanding: Vec::new(), produced: 0, errors: Vec::new(), unset: Vec::new() }
+        Self {
+            vars,
+            project,
+            matrix,
+            date: None,
+            expanding: Vec::new(),
+            produced: 0,
+            errors: Vec::new(),
+            unset: Vec::new(),
+        }
     }
 
     pub fn expand_table(&mut self, table: &mut Table) {
@@ -115,6 +126,16 @@ impl<'a> Scope<'a> {
         let (root, name) = (parts.next().unwrap_or(""), parts.next().unwrap_or(""));
         let mut value = match (root, self.matrix) {
             ("vars", _) => self.var(name, place)?,
+            ("date", _) if name.is_empty() => match self.date {
+                Some(date) => Value { data: Data::Text(date.to_owned()), place: place.clone() },
+                None => {
+                    return self.fail(
+                        error!("`date` can be used only in `push` and `load`")
+                            .help("elsewhere it would change a key every day; use a var"),
+                        place,
+                    );
+                }
+            },
             ("project", _) if name == "name" => {
                 Value { data: Data::Text(self.project.to_owned()), place: place.clone() }
             }
@@ -136,7 +157,7 @@ impl<'a> Scope<'a> {
                 ) {
                     (Some(root), _) if !name.is_empty() => format!("did you mean `{root}.{name}`?"),
                     (_, Some(var)) if name.is_empty() => format!("did you mean `{var}`?"),
-                    _ => "an expression is vars.NAME, matrix.NAME or project.name".to_owned(),
+                    _ => "an expression is vars.NAME, matrix.NAME, project.name or date".to_owned(),
                 };
                 return self.fail(error!("unknown name `{expression}`").help(help), place);
             }

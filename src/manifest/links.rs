@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::id::NodeId;
+use super::id::{Kind, NodeId};
 use super::nodes::{Builder, Node};
 use super::spec::Spec;
 use super::targets::{Names, is_pattern};
@@ -109,4 +109,49 @@ fn assign(node: Option<&mut Node>, platform: Platform) -> bool {
         _ => return false,
     }
     true
+}
+
+/// Ties each set of wheels that uses a base's Python to that image. Either of the two may say so.
+pub fn bind_interpreters(nodes: &mut BTreeMap<NodeId, Node>, errors: &mut Vec<Error>) {
+    let mut users: BTreeMap<NodeId, Vec<(NodeId, bool)>> = BTreeMap::new();
+    for node in nodes.values() {
+        match &node.spec {
+            Spec::Image(image) if let Some(wheels) = &image.wheels => {
+                users.entry(wheels.value.clone()).or_default().push((node.id.clone(), image.system_interpreter))
+            }
+            Spec::Image(image) if image.system_interpreter || image.bytecode => {
+                errors.push(
+                    error!("`interpreter` and `bytecode` are about an image's `wheels`, and `{}` has none", node.id)
+                        .at(&node.place)
+                        .help("add them, or remove the setting"),
+                );
+            }
+            _ => {}
+        }
+    }
+    // An image that lacks a var may be the one that is missing.
+    let has_unread_images =
+        nodes.values().any(|node| node.id.kind == Kind::Image && matches!(node.spec, Spec::Unset(_)));
+    for node in nodes.values_mut() {
+        let (Spec::Wheels(wheels), users) = (&mut node.spec, users.remove(&node.id).unwrap_or_default()) else {
+            continue;
+        };
+        let is_system = wheels.system_interpreter || users.iter().any(|(_, is_system)| *is_system);
+        let error = match &users[..] {
+            [(image, _)] if is_system => {
+                wheels.system_image = Some(image.clone());
+                continue;
+            }
+            _ if !is_system && !wheels.python.is_empty() => continue,
+            _ if !is_system => error!("`python` is missing").help("add `python = \"3.12\"`"),
+            [] => error!("`{}` uses a base's Python, but no image has these wheels", node.id)
+                .help("name them in an image's `wheels`"),
+            _ => error!("`{}` uses a base's Python, so only one image can have them", node.id)
+                .help("give the others their own with `extends`, or build on the first with `base = { image = … }`"),
+        };
+        match users.is_empty() && has_unread_images {
+            true => node.spec = Spec::Unset(error.at(&node.place)),
+            false => errors.push(error.at(&node.place)),
+        }
+    }
 }

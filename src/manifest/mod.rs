@@ -10,6 +10,7 @@ mod interpolate;
 mod links;
 mod matrix;
 mod nodes;
+mod project;
 mod reader;
 pub mod spec;
 mod targets;
@@ -18,6 +19,8 @@ mod vars;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+
+use oci_spec::distribution::Reference;
 
 pub use graph::Graph;
 pub use id::{Kind, NodeId};
@@ -28,7 +31,6 @@ use crate::base::error::{Class, Context, Error, Placed, Result};
 use crate::base::host::Host;
 use crate::base::text;
 use crate::error;
-use reader::{Findings, Item, Reader};
 use spec::{ImageSpec, IndexSpec, RunSpec, SourceSpec, Spec, WheelsSpec};
 use targets::Names;
 use value::Table;
@@ -42,6 +44,9 @@ pub struct Manifest {
     /// The manifest, its includes and the local vars.
     pub files: Vec<PathBuf>,
     pub graph: Graph,
+    /// The value of the var `project`, where a bare image name goes.
+    pub google_project: Option<String>,
+    shared_cache: Option<Result<Reference>>,
     nodes: BTreeMap<NodeId, Node>,
     groups: BTreeMap<NodeId, Vec<NodeId>>,
     default: Option<Vec<NodeId>>,
@@ -53,13 +58,6 @@ pub struct Selection {
     pub targets: Vec<NodeId>,
     /// The targets and their dependencies, dependencies first.
     pub nodes: Vec<NodeId>,
-}
-
-#[derive(Default)]
-struct ProjectTable {
-    name: Option<String>,
-    default: Option<Vec<Placed<String>>>,
-    lockfile: Option<PathBuf>,
 }
 
 macro_rules! spec_accessor {
@@ -111,7 +109,7 @@ impl Manifest {
         let vars = vars::resolve(declared.unwrap_or(&empty), &local, host, given, &mut errors);
         let project = document
             .get("project")
-            .map(|project| read_project(project.value.clone(), &vars, &mut errors))
+            .map(|project| project::read(project.value.clone(), &vars, &mut errors))
             .unwrap_or_default();
 
         // The folder's name must not stand in for the project's: moving a project changes no key.
@@ -124,7 +122,8 @@ impl Manifest {
             .unwrap_or("maxtext")
             .to_owned();
         let name = project.name.unwrap_or_else(|| stem.clone());
-        let mut builder = nodes::Builder::new(&vars, &name, errors);
+        let date = host.now.strftime("%Y-%m-%d").to_string();
+        let mut builder = nodes::Builder::new(&vars, &name, &date, errors);
         for kind in Kind::ALL {
             if let Some(section) = document.get(kind.word()) {
                 builder.add_section(kind, &section.value);
@@ -134,6 +133,7 @@ impl Manifest {
         let nodes::Builder { mut nodes, groups, mut errors, .. } = builder;
         let graph = Graph::new(&nodes, &mut errors);
         links::unify_platforms(&mut nodes, graph.order(), &mut errors);
+        links::bind_interpreters(&mut nodes, &mut errors);
         let names = Names { nodes: &nodes, groups: &groups };
         let mut find = |target: &Placed<String>| {
             names.find(target).map_err(|error| errors.push(error.at(&target.place))).unwrap_or_default()
@@ -142,7 +142,14 @@ impl Manifest {
         Error::all(errors)?;
 
         let lockfile = project.lockfile.unwrap_or_else(|| folder.join("lockfiles").join(format!("{stem}.lock")));
-        Ok(Self { folder, lockfile, files, graph, nodes, groups, default })
+        let google_project = project::google_project(&vars, &name);
+        let shared_cache = project::shared_cache(host, project.cache);
+        Ok(Self { folder, lockfile, files, graph, google_project, shared_cache, nodes, groups, default })
+    }
+
+    /// The registry repository that holds a team's layers.
+    pub fn shared_cache(&self) -> Result<Option<&Reference>> {
+        self.shared_cache.as_ref().map(|cache| cache.as_ref().map_err(Error::clone)).transpose()
     }
 
     /// Where run records, logs and the last applied state are kept.
@@ -166,13 +173,18 @@ impl Manifest {
     spec_accessor!(run, Run, RunSpec);
 
     /// An image and those of this manifest that it is built on, the lowest first.
-    pub fn image_stack(&self, id: &NodeId) -> Result<Vec<&ImageSpec>> {
-        let mut stack = vec![self.image(id)?];
-        while let Some(parent) = stack.last().and_then(|image| image.parent()) {
-            stack.push(self.image(parent)?);
+    pub fn image_ids(&self, id: &NodeId) -> Result<Vec<&NodeId>> {
+        let mut ids = vec![&self.node(id).id];
+        while let Some(parent) = self.image(ids[ids.len() - 1])?.parent() {
+            ids.push(parent);
         }
-        stack.reverse();
-        Ok(stack)
+        ids.reverse();
+        Ok(ids)
+    }
+
+    /// The specs of [`Manifest::image_ids`].
+    pub fn image_stack(&self, id: &NodeId) -> Result<Vec<&ImageSpec>> {
+        self.image_ids(id)?.into_iter().map(|id| self.image(id)).collect()
     }
 
     pub fn find(&self, target: &str) -> Result<Vec<NodeId>> {
@@ -203,31 +215,4 @@ impl Manifest {
             .filter_map(|id| if let Spec::Unset(error) = &self.node(id).spec { Some(error.clone()) } else { None });
         Error::all(unset.collect())
     }
-}
-
-fn read_project(mut value: value::Value, vars: &vars::Vars, errors: &mut Vec<Error>) -> ProjectTable {
-    let mut scope = interpolate::Scope::new(vars, "", None);
-    scope.expand(&mut value);
-    let findings = Findings::default();
-    let read = |reader: Reader<'_>| {
-        let _ = (reader.text("description"), reader.get("include"));
-        if let Some(item) = reader.get("requires-mxb")
-            && let Some(wanted) = item.parse::<semver::VersionReq>()
-            && let Ok(version) = semver::Version::parse(env!("CARGO_PKG_VERSION"))
-            && !wanted.matches(&version)
-        {
-            item.report(
-                error!("this manifest needs mxb {wanted}, and this is {version}")
-                    .help("install a version that matches"),
-            );
-        }
-        ProjectTable {
-            name: reader.text("name"),
-            default: reader.get("default").map(|item| item.each(Item::placed_text)),
-            lockfile: reader.get("lockfile").and_then(|item| Some(item.host_path()?.value)),
-        }
-    };
-    let project = Item::new(&value, &findings).reader().map(read).unwrap_or_default();
-    errors.extend(scope.errors.into_iter().chain(scope.unset).chain(findings.errors.take()));
-    project
 }

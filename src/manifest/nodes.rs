@@ -28,6 +28,7 @@ pub struct Node {
 pub struct Builder<'a> {
     pub vars: &'a Vars,
     pub project: &'a str,
+    pub date: &'a str,
     pub nodes: BTreeMap<NodeId, Node>,
     /// The members of each matrix, by the id of its table.
     pub groups: BTreeMap<NodeId, Vec<NodeId>>,
@@ -39,10 +40,11 @@ pub struct Builder<'a> {
 }
 
 impl<'a> Builder<'a> {
-    pub fn new(vars: &'a Vars, project: &'a str, errors: Vec<Error>) -> Self {
+    pub fn new(vars: &'a Vars, project: &'a str, date: &'a str, errors: Vec<Error>) -> Self {
         Self {
             vars,
             project,
+            date,
             nodes: BTreeMap::new(),
             groups: BTreeMap::new(),
             templates: Vec::new(),
@@ -114,18 +116,31 @@ impl<'a> Builder<'a> {
 
     fn add_node(&mut self, id: NodeId, place: &Place, mut table: Table, matrix: Option<&Table>) {
         let mut scope = Scope::new(self.vars, self.project, matrix);
+        // An image's names are no part of its key, so they may hold the date, and a var that locking can do without.
+        let mut names: Table = ["push", "load"]
+            .iter()
+            .filter(|_| id.kind == Kind::Image)
+            .filter_map(|key| table.shift_remove_entry(*key))
+            .collect();
+        let mut late = Scope::new(self.vars, self.project, matrix);
+        late.date = Some(self.date);
+        late.expand_table(&mut names);
         scope.expand_table(&mut table);
+        table.extend(names);
         let findings = Findings::default();
         let reader = Reader::new(&table, place, &findings);
         // These are handled by now. Asking for them checks their types, and offers them as suggestions.
         let _ =
             (reader.get("extends"), reader.get("matrix"), reader.flag("template", false), reader.text("description"));
         self.needs.extend(reader.each("needs", Item::placed_text).into_iter().map(|need| (id.clone(), need)));
-        let spec = Spec::read(id.kind, &reader)
+        let mut spec = Spec::read(id.kind, &reader)
             .filter(|_| scope.unset.is_empty())
             .unwrap_or_else(|| unusable(&id, scope.unset));
         drop(reader);
-        self.errors.extend(scope.errors.into_iter().chain(findings.errors.take()));
+        if let Spec::Image(image) = &mut spec {
+            image.unset = Error::all(late.unset).err();
+        }
+        self.errors.extend(scope.errors.into_iter().chain(late.errors).chain(findings.errors.take()));
         self.insert(Node {
             id,
             place: place.clone(),

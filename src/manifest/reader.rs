@@ -57,10 +57,16 @@ impl<'a> Reader<'a> {
         item
     }
 
-    fn missing(&self, keys: &[&str], error: Error) {
+    /// Whether a key that will be reported as unknown is a slip for one of `keys`.
+    pub fn has_slip_for(&self, keys: &[&str]) -> bool {
         let asked = self.asked.borrow();
-        let mut unknown = self.table.keys().filter(|written| !asked.contains(&canonical(written).as_str()));
-        if !unknown.any(|written| text::nearest(written, keys).is_some()) {
+        self.table
+            .keys()
+            .any(|written| !asked.contains(&canonical(written).as_str()) && text::nearest(written, keys).is_some())
+    }
+
+    fn missing(&self, keys: &[&str], error: Error) {
+        if !self.has_slip_for(keys) {
             self.report(error.at(self.place));
         }
     }

@@ -12,7 +12,9 @@ use outputs::Outputs;
 
 use crate::base::digest::{Digest, Fields};
 use crate::base::error::{Context, Result};
+use crate::base::pool::locked;
 use crate::base::text;
+use crate::image::publish;
 use crate::manifest::{Kind, NodeId, Selection};
 use crate::project::{Identity, Known, Project};
 use crate::run::record::{History, State};
@@ -24,13 +26,27 @@ use crate::{image, run};
 pub enum Action {
     None,
     Build,
+    Push,
     Run,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Intent {
+    pub rerun: bool,
+    /// Whether images go to their registries and to Docker. `export` only builds them.
+    pub publish: bool,
+    /// Whether to ask the registries about an image that is not built yet.
+    pub estimate: bool,
 }
 
 pub struct Step {
     pub id: NodeId,
     pub action: Action,
     pub reasons: Vec<String>,
+    /// What is worth knowing about the work, and is no reason for it.
+    pub remarks: Vec<String>,
+    /// The bytes that would go up to registries.
+    pub upload: u64,
     pub fields: Fields,
     /// Absent while a dependency's output is unknown.
     pub key: Option<Digest>,
@@ -38,8 +54,6 @@ pub struct Step {
     pub inputs: Digest,
     /// Absent if they are known only after apply.
     pub outputs: Option<Outputs>,
-    /// A local source, as it was found.
-    pub tree: Option<Tree>,
 }
 
 /// The runs that `--rerun` repeats: those that were asked for, not those that they need.
@@ -62,8 +76,13 @@ pub fn plan(project: &Project<'_>, selection: &Selection, rerun: bool) -> Result
             Some(run) => {
                 Step { action: Action::Build, reasons: vec![format!("{run} may change it")], ..Step::idle(id) }
             }
-            None => plan_node(project, id, &mut Known::new(&|id| outputs.get(id).copied()), reruns.contains(id))
-                .context(|| id)?,
+            None => plan_node(
+                project,
+                id,
+                &mut Known::new(&|id| outputs.get(id).copied()),
+                Intent { rerun: reruns.contains(id), publish: true, estimate: true },
+            )
+            .context(|| id)?,
         };
         outputs.extend(step.outputs.as_ref().map(|known| (id, known.identity)));
         busy.extend((step.action != Action::None).then_some(id));
@@ -72,13 +91,13 @@ pub fn plan(project: &Project<'_>, selection: &Selection, rerun: bool) -> Result
     Ok(steps)
 }
 
-pub fn plan_node(project: &Project<'_>, id: &NodeId, known: &mut Known<'_>, rerun: bool) -> Result<Step> {
+pub fn plan_node(project: &Project<'_>, id: &NodeId, known: &mut Known<'_>, intent: Intent) -> Result<Step> {
     match id.kind {
         Kind::Index => Ok(Step { outputs: Some(outputs::of_index(id)), ..Step::idle(id) }),
         Kind::Source => plan_source(project, id),
         Kind::Wheels => plan_wheels(project, id),
-        Kind::Image => plan_image(project, id, known),
-        Kind::Run => plan_run(project, id, known, rerun),
+        Kind::Image => plan_image(project, id, known, intent),
+        Kind::Run => plan_run(project, id, known, intent.rerun),
     }
 }
 
@@ -88,11 +107,12 @@ impl Step {
             id: id.clone(),
             action: Action::None,
             reasons: Vec::new(),
+            remarks: Vec::new(),
+            upload: 0,
             fields: Fields::new(),
             key: None,
             inputs: Digest::of(""),
             outputs: None,
-            tree: None,
         }
     }
 
@@ -154,7 +174,14 @@ fn plan_source(project: &Project<'_>, id: &NodeId) -> Result<Step> {
         step = step.build(applied, &nothing_pending);
         step.reasons = old.map_or(step.reasons, |old| tree.changes_since(&old));
     }
-    Ok(Step { outputs: Some(outputs), tree: Some(tree), ..step })
+    locked(&project.scanned).insert(outputs.identity.output, tree);
+    Ok(Step { outputs: Some(outputs), ..step })
+}
+
+/// With a shared cache, an image may need none of its wheels, so it fetches those that it does.
+pub fn is_fetched_on_demand(project: &Project<'_>, wheels: &NodeId) -> bool {
+    let manifest = project.manifest;
+    matches!(manifest.shared_cache(), Ok(Some(_))) && manifest.graph.dependents(wheels).any(|id| id.kind == Kind::Image)
 }
 
 fn plan_wheels(project: &Project<'_>, id: &NodeId) -> Result<Step> {
@@ -162,7 +189,7 @@ fn plan_wheels(project: &Project<'_>, id: &NodeId) -> Result<Step> {
     let fields = wheels.fields();
     let key = fields.key("wheels/1");
     let step = Step { fields, key: Some(key), outputs: Some(outputs::of_wheels(&wheels, key)), ..Step::idle(id) };
-    let (count, bytes) = wheels.missing();
+    let (count, bytes) = if is_fetched_on_demand(project, id) { (0, 0) } else { wheels.missing() };
     // Locking can leave every file in the cache, and a new set should show in the plan all the same.
     if count == 0 && project.session.store.record::<Outputs>(&key).is_some() {
         return Ok(step);
@@ -173,18 +200,36 @@ fn plan_wheels(project: &Project<'_>, id: &NodeId) -> Result<Step> {
     Ok(step)
 }
 
-fn plan_image(project: &Project<'_>, id: &NodeId, known: &mut Known<'_>) -> Result<Step> {
-    let store = &project.session.store;
+fn plan_image(project: &Project<'_>, id: &NodeId, known: &mut Known<'_>, intent: Intent) -> Result<Step> {
     let mut step = Step::keyed(project, id, image::RECIPE, image::fields(project, id, known)?, known);
-    if let Some(built) =
-        step.key.and_then(|key| store.record::<image::Built>(&key)).filter(|built| built.is_cached(store))
-    {
-        return Ok(Step { outputs: Some(outputs::of_image(&built, step.inputs)), ..step });
+    let irreproducible = image::irreproducible(project, id)?;
+    if let Some(built) = step.key.and_then(|key| image::Built::cached(project, &key)) {
+        (step.reasons, step.upload) =
+            if intent.publish { publish::observe(project, id, &built)? } else { Default::default() };
+        let action = if step.reasons.is_empty() { Action::None } else { Action::Push };
+        return Ok(Step { action, outputs: Some(outputs::of_image(project, id, &built, step.inputs)?), ..step });
     }
     // The same key gives the same digest, so losing the cache does not put the runs that use the image in doubt.
     let applied = Applied::read(project, id);
-    step.outputs = applied.as_ref().zip(step.key).and_then(|(applied, key)| applied.outputs_of(&key));
-    Ok(step.build(applied, known))
+    step.outputs = applied
+        .as_ref()
+        .zip(step.key)
+        .filter(|_| irreproducible.is_empty())
+        .and_then(|(applied, key)| applied.outputs_of(&key));
+    let mut step = step.build(applied, known);
+    step.remarks.extend(
+        (!irreproducible.is_empty())
+            .then(|| format!("not bit-reproducible, because of {}", text::list(&irreproducible, 5))),
+    );
+    if intent.estimate {
+        let (reasons, upload) = publish::estimate(project, id, known)?;
+        step.remarks.extend(reasons);
+        step.upload = upload;
+    } else if intent.publish {
+        // A name that cannot be worked out should stop the build before it starts.
+        publish::destinations(project, project.manifest.image(id)?)?;
+    }
+    Ok(step)
 }
 
 fn plan_run(project: &Project<'_>, id: &NodeId, known: &mut Known<'_>, rerun: bool) -> Result<Step> {

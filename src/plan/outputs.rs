@@ -4,9 +4,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::base::digest::Digest;
-use crate::image::Built;
+use crate::base::error::Result;
+use crate::image::{self, Built, publish};
 use crate::manifest::{Manifest, NodeId};
-use crate::project::Identity;
+use crate::project::{Identity, Project};
 use crate::python::Wheels;
 use crate::run::record::{History, Record};
 use crate::source::Tree;
@@ -44,11 +45,25 @@ pub fn of_wheels(wheels: &Wheels<'_>, key: Digest) -> Outputs {
     }
 }
 
-pub fn of_image(built: &Built, inputs: Digest) -> Outputs {
-    Outputs {
-        identity: Identity { output: built.manifest.digest, inputs },
-        values: json!({ "digest": built.manifest.digest, "layers": built.layers, "size": built.size }),
+pub fn of_image(project: &Project<'_>, id: &NodeId, built: &Built, inputs: Digest) -> Result<Outputs> {
+    let (digest, reproducible) = (built.manifest.digest, image::irreproducible(project, id)?.is_empty());
+    let mut values =
+        json!({ "digest": digest, "layers": built.layers, "size": built.size, "reproducible": reproducible });
+    if let Some(destinations) =
+        publish::destinations(project, project.manifest.image(id)?).ok().filter(|all| !all.is_empty())
+    {
+        values["refs"] =
+            destinations.iter().map(|destination| format!("{}@{digest}", destination.repository)).collect();
+        let tags = |to: &publish::Destination<'_>| {
+            to.tags
+                .iter()
+                .chain([&publish::content_tag(&digest)])
+                .map(|tag| format!("{}:{tag}", to.repository))
+                .collect::<Vec<_>>()
+        };
+        values["tags"] = destinations.iter().flat_map(tags).collect();
     }
+    Ok(Outputs { identity: Identity { output: digest, inputs }, values })
 }
 
 pub fn of_run(manifest: &Manifest, id: &NodeId, record: &Record) -> Outputs {

@@ -18,6 +18,7 @@ def main() -> None:
     for attribute in filter(None, attributes.split(".")):
         backend = getattr(backend, attribute)
     if hook == "build_wheel":
+        os.makedirs(wheel_folder, exist_ok=True)
         result = [getattr(backend, hook)(wheel_folder)]
     else:
         result = list(getattr(backend, hook, list)())

@@ -1,4 +1,4 @@
-//! Builds wheels from pure-Python source packages, reproducibly and with locked build requirements.
+//! Builds wheels from source packages, with locked build requirements, and reproducibly if they are pure Python.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -30,6 +30,13 @@ struct Checkout {
     scratch: TempDir,
     folder: PathBuf,
     system: BuildSystem,
+}
+
+pub struct PreparedBuild {
+    pub scratch: TempDir,
+    pub arguments: Vec<String>,
+    pub env: Vec<String>,
+    pub workdir: String,
 }
 
 #[derive(Deserialize)]
@@ -101,14 +108,16 @@ impl Wheels<'_> {
                 .context(|| format!("the build requirements of {what}"))?;
         }
         package.build = Some(build.clone());
-        // A hash that the next machine cannot reproduce would be worse than none.
-        let (wheel, again) = (self.build(package)?, self.build(package)?);
+        let wheel = self.build(package)?;
         self.session.store.remember(&self.build_key(package), &wheel)?;
         let metadata = Metadata::of_wheel(&zip::Archive::open(&self.session.store.blob_path(&wheel.hash))?)?;
         if package.url.is_some() {
             (package.name, package.version) = (metadata.name, metadata.version);
         }
-        if wheel == again {
+        // A hash that the next machine cannot reproduce would be worse than none.
+        if !FileName::parse(&wheel.file).is_some_and(|name| name.is_pure()) {
+            package.build = Some(Build { native: true, ..build });
+        } else if wheel == self.build(package)? {
             package.build = Some(Build { wheel: Some(wheel), ..build });
         } else {
             self.session
@@ -195,39 +204,67 @@ impl Wheels<'_> {
         Ok(Checkout { scratch, folder, system: project.build_system })
     }
 
+    /// Sets up a call of one hook. `scratch` is where the checkout's own scratch folder will be found.
+    fn invocation(
+        &self,
+        checkout: &Checkout,
+        scratch: &Path,
+        hook: &str,
+    ) -> Result<(Vec<String>, Vec<(String, String)>)> {
+        // As a file, the runner keeps the project's folder off the import path.
+        std::fs::write(checkout.scratch.path().join("mxb_backend.py"), BACKEND_RUNNER)
+            .on_path("write to", checkout.scratch.path())?;
+        let inside = |name: &str| scratch.join(name).display().to_string();
+        let mut arguments = vec![
+            inside("mxb_backend.py"),
+            hook.to_owned(),
+            checkout.system.build_backend.clone(),
+            inside("result.json"),
+            inside("wheels"),
+        ];
+        arguments.extend(checkout.system.backend_path.iter().cloned());
+        let (home, time) = (scratch.display().to_string(), FIXED_TIME.to_string());
+        let fixed = [
+            ("HOME", &*home),
+            ("TMPDIR", &*home),
+            ("SOURCE_DATE_EPOCH", &*time),
+            ("TZ", "UTC"),
+            ("LC_ALL", "C.UTF-8"),
+            ("PYTHONHASHSEED", "0"),
+            ("PYTHONDONTWRITEBYTECODE", "1"),
+        ];
+        let fixed = fixed.into_iter().map(|(name, value)| (name.to_owned(), value.to_owned()));
+        Ok((arguments, fixed.chain(self.spec.build_env.clone()).collect()))
+    }
+
+    /// A build that is to run in a container, with the scratch folder copied to `work`. It leaves its wheel in `wheels` there.
+    pub fn prepare_build(&self, package: &Package, work: &str) -> Result<PreparedBuild> {
+        let checkout = self.checkout(package)?;
+        let (arguments, env) = self.invocation(&checkout, Path::new(work), "build_wheel")?;
+        Ok(PreparedBuild {
+            arguments: [vec![self.image_scheme().python], arguments].concat(),
+            env: env.iter().map(|(name, value)| format!("{name}={value}")).collect(),
+            workdir: Path::new(work).join(checkout.folder.strip_prefix(checkout.scratch.path())?).display().to_string(),
+            scratch: checkout.scratch,
+        })
+    }
+
     fn call(&self, package: &Package, checkout: &Checkout, tools: &[Package], hook: &str) -> Result<Vec<String>> {
         let (prefix, scratch) = (self.host_prefix(tools)?, checkout.scratch.path());
-        let (result, wheels) = (scratch.join("result.json"), scratch.join("wheels"));
-        files::create_folder(&wheels)?;
+        let (result, (arguments, env)) = (scratch.join("result.json"), self.invocation(checkout, scratch, hook)?);
         let mut command = Command::new(prefix.join("bin/python"));
         let path = format!(
             "{}:{}",
             prefix.join("bin").display(),
             self.session.host.variable("PATH").unwrap_or("/usr/bin:/bin")
         );
-        command
-            .env_clear()
-            .env("PATH", path)
-            .env("HOME", scratch)
-            .env("TMPDIR", scratch)
-            .env("SOURCE_DATE_EPOCH", FIXED_TIME.to_string());
-        command
-            .envs([("TZ", "UTC"), ("LC_ALL", "C.UTF-8"), ("PYTHONHASHSEED", "0"), ("PYTHONDONTWRITEBYTECODE", "1")])
-            .envs(&self.spec.build_env);
-        // As a file, the runner keeps the project's folder off the import path.
-        std::fs::write(scratch.join("mxb_backend.py"), BACKEND_RUNNER).on_path("write to", scratch)?;
-        command
-            .current_dir(&checkout.folder)
-            .arg(scratch.join("mxb_backend.py"))
-            .args([hook, &checkout.system.build_backend])
-            .args([&result, &wheels]);
+        command.env_clear().env("PATH", path).envs(env).current_dir(&checkout.folder).args(arguments);
         let permit = self.session.cpu.acquire()?;
-        let called = process::succeed(command.args(&checkout.system.backend_path))
-            .context(|| format!("cannot build {}", describe(package)));
+        let called = process::succeed(&mut command).context(|| format!("cannot build {}", describe(package)));
         drop(permit);
         called.map_err(|error| {
             error.or_help(
-                "give a wheel through a `find-links` folder; to lock it without building, declare `metadata.NAME`",
+                "declare `metadata.NAME` to lock it unbuilt and build it in the image's base, or give a wheel through a `find-links` folder",
             )
         })?;
         files::read_json(&result).ok_or_else(|| error!("the build backend of {} gave no result", describe(package)))
@@ -237,23 +274,12 @@ impl Wheels<'_> {
         let checkout = self.checkout(package)?;
         let tools = package.build.as_ref().map_or(&[][..], |build| &build.requires);
         let file = self.call(package, &checkout, tools, "build_wheel")?.concat();
-        if !FileName::parse(&file).is_some_and(|name| name.is_pure()) {
-            let help = format!(
-                "give a wheel through a `find-links` folder; to lock it without building, declare `metadata.{}`",
-                package.name
-            );
-            return Err(error!(
-                "{} has native code, which would be built for this machine and not for the image",
-                describe(package)
-            )
-            .help(help));
-        }
         self.repack(&checkout.scratch.path().join("wheels").join(&file), file)
             .context(|| format!("the wheel of {}", describe(package)))
     }
 
     /// Stores a wheel without what varies between machines: times, modes, the order of entries, and the compressor.
-    fn repack(&self, path: &Path, file: String) -> Result<WheelFile> {
+    pub fn repack(&self, path: &Path, file: String) -> Result<WheelFile> {
         let archive = zip::Archive::open(path)?;
         let mut entries: Vec<&zip::Entry> = archive.entries.iter().collect();
         entries.sort_by_key(|entry| (entry.path.contains(".dist-info/"), &entry.path));

@@ -76,10 +76,6 @@ fn channel(host: &Host) -> Result<Address> {
     alias.below(&format!("{CHANNEL}/"))
 }
 
-fn block_on<T>(future: impl Future<Output = Result<T>>) -> Result<T> {
-    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(future)
-}
-
 /// The newest packages that satisfy `specs`, by name.
 pub fn solve(
     session: &Session<'_>,
@@ -106,14 +102,20 @@ pub fn solve(
             .connect_timeout(session.http.timeout)
             .read_timeout(session.http.timeout);
         let gateway = Gateway::builder().with_client(client.no_gzip().build()?).with_cache_dir(cache).finish();
-        Ok(gateway
-            .query([Channel::from_url(url)], [system.subdir, Subdir::NoArch], specs.clone())
-            .recursive(true)
-            .execute()
-            .await?)
+        Ok::<_, crate::base::error::Error>(
+            gateway
+                .query([Channel::from_url(url)], [system.subdir, Subdir::NoArch], specs.clone())
+                .recursive(true)
+                .execute()
+                .await?,
+        )
     };
-    let available =
-        block_on(query).context(|| format!("cannot read {address}")).map_err(|error| error.help(MIRROR_HELP))?;
+    let available = session
+        .http
+        .runtime()?
+        .block_on(query)
+        .context(|| format!("cannot read {address}"))
+        .map_err(|error| error.help(MIRROR_HELP))?;
     let task = SolverTask {
         specs,
         virtual_packages: system.virtual_packages()?,
@@ -199,7 +201,7 @@ pub fn install(
     })?;
     let folder_is_kept = prefix.starts_with(session.store.folder(""));
     let _permit = session.cpu.acquire()?;
-    block_on(async {
+    session.http.runtime()?.block_on(async {
         let (driver, target) = (InstallDriver::builder().finish(), Prefix::create(folder)?);
         for (package, unpacked) in packages.iter().zip(&unpacked) {
             let options = InstallOptions {
@@ -213,7 +215,7 @@ pub fn install(
                 .await
                 .context(|| format!("cannot install {}", package.file))?;
         }
-        Ok(())
+        Ok::<(), crate::base::error::Error>(())
     })?;
     // These are conda's own bookkeeping, and name this machine's paths.
     let _ = std::fs::remove_file(folder.join("CACHEDIR.TAG"));

@@ -22,17 +22,20 @@ const PREFIX_MARKER: &str = ".mxb-prefix";
 impl Wheels<'_> {
     /// The prefix that holds every locked package, installed if need be.
     pub fn prefix(&self) -> Result<PathBuf> {
-        if Platform::host() != Some(self.locked.platform) {
+        if self.locked.system.is_some() {
+            let error = error!("`{}` relies on the Python and packages of a base, which this machine lacks", self.id);
+            return Err(error.help("to run here, use wheels that have their own `python`"));
+        } else if Platform::host() != Some(self.locked.platform) {
             let error = error!("`{}` is for {}, which this machine cannot run", self.id, self.locked.platform);
             return Err(error.help("to run here, give a set of wheels this machine's `platform`"));
         }
         self.host_prefix(&self.locked.packages)
     }
 
-    /// A prefix that runs on this machine. For another platform's wheels, it has an interpreter of the same minor version.
+    /// A prefix that runs on this machine. For wheels of another platform or a base's Python, it has an interpreter of the same minor version.
     pub(super) fn host_prefix(&self, packages: &[Package]) -> Result<PathBuf> {
         let (session, system) = (self.session, System::host()?);
-        let interpreter = match Platform::host() == Some(self.locked.platform) {
+        let interpreter = match Platform::host() == Some(self.locked.platform) && self.locked.system.is_none() {
             true => self.locked.interpreter.clone(),
             false => {
                 let key =

@@ -65,7 +65,10 @@ impl Wheels<'_> {
 
     /// A package's wheel, if the cache has it.
     pub fn cached_wheel(&self, package: &Package) -> Option<WheelFile> {
-        let wheel = package.wheel().or_else(|| self.session.store.record(&self.build_key(package)))?;
+        let wheel = self
+            .native_wheel(package)
+            .or_else(|| package.wheel())
+            .or_else(|| self.session.store.record(&self.build_key(package)))?;
         self.session.store.has(&wheel.blob()).then_some(wheel)
     }
 
@@ -90,7 +93,7 @@ impl Wheels<'_> {
             .locked
             .packages
             .iter()
-            .filter(|package| self.cached_wheel(package).is_none())
+            .filter(|package| !self.is_built_for_image(package) && self.cached_wheel(package).is_none())
             .map(|package| package.size.unwrap_or(0));
         interpreter.chain(packages).fold((0, 0), |(count, bytes), size| (count + 1, bytes + size))
     }
@@ -111,9 +114,18 @@ impl Wheels<'_> {
         self.session.cpu.map(&sources, |package| self.built_wheel(package)).map(drop)
     }
 
-    /// Brings the interpreter and every wheel into the cache.
+    /// Brings the interpreter and every wheel into the cache, but for those that are built for an image.
     pub fn fetch(&self) -> Result<()> {
         conda::fetch(self.session, &self.locked.interpreter)?;
-        self.fetch_packages(&self.locked.packages)
+        self.fetch_packages(self.locked.packages.iter().filter(|package| !self.is_built_for_image(package)))
+    }
+
+    /// Brings the sources and build requirements of what is built for an image into the cache.
+    pub fn fetch_build_inputs(&self) -> Result<()> {
+        for package in self.locked.packages.iter().filter(|package| self.is_built_for_image(package)) {
+            self.fetch_packages(package.build.iter().flat_map(|build| &build.requires))?;
+            self.prepare_build(package, "")?;
+        }
+        Ok(())
     }
 }

@@ -10,6 +10,10 @@ const VOLATILE: [&str; 3] = ["libtpu", "jaxlib", "jax"];
 /// With the interpreter, the sources and a base of 20 layers, this stays within Docker's limit.
 pub const USUAL_MOST: usize = 90;
 
+pub fn is_volatile(package: &Package) -> bool {
+    VOLATILE.contains(&package.name.as_str())
+}
+
 /// At most `most` groups, or as few as the buckets allow, the most stable first. None is empty.
 pub fn group(packages: &[Package], most: usize) -> Vec<Vec<&Package>> {
     let size = |package: &Package| package.wheel().map(|wheel| wheel.size).or(package.size).unwrap_or(0);

@@ -32,6 +32,9 @@ impl Wheels<'_> {
             let address = self.tools.default_index.get(|| self.find_default_index())?;
             return Ok(Index::Simple(Address { login: self.login(name, None, address.login)?, url: address.url }));
         }
+        if let Some(folder) = name.strip_prefix(super::system::INDEX_PREFIX) {
+            return Ok(Index::Folder(folder.into()));
+        }
         let id = NodeId::new(Kind::Index, name);
         if !self.tools.manifest.contains(&id) {
             return Err(error!("the lock names `{id}`, which the manifest lacks")

@@ -35,7 +35,7 @@ pub struct Metadata {
 }
 
 impl Metadata {
-    fn parse(bytes: &[u8]) -> Result<Self> {
+    pub fn parse(bytes: &[u8]) -> Result<Self> {
         let text = String::from_utf8_lossy(bytes).replace("\r\n", "\n").replace("\n ", " ").replace("\n\t", " ");
         let headers: Vec<(&str, &str)> =
             text.lines().take_while(|line| !line.is_empty()).filter_map(|line| line.split_once(':')).collect();

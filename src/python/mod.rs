@@ -1,6 +1,7 @@
 //! Python: resolving a `[wheels]` node, fetching and building what it locks, and installing that.
 
 mod build;
+mod bytecode;
 pub mod conda;
 mod default_index;
 mod direct;
@@ -16,27 +17,33 @@ mod pins;
 mod ranges;
 mod requirements;
 mod resolve;
+mod system;
 mod target;
 mod uv;
 pub mod wheel;
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
 pub use inputs::Inputs;
 pub use resolve::{Policy, resolve};
+pub use system::SystemPython;
 
 use crate::base::digest::{Digest, Fields};
 use crate::base::error::Result;
 use crate::base::pool::Lazy;
 use crate::base::requirement::Direct;
 use crate::error;
-use crate::lockfile::{Lock, LockedWheels, Package};
+use crate::lockfile::{Lock, LockedWheels, Package, WheelFile};
 use crate::manifest::spec::WheelsSpec;
 use crate::manifest::{Manifest, NodeId};
 use crate::remote::http::Address;
 use crate::session::Session;
+use wheel::Scheme;
+
+/// Where the locked interpreter lives in an image.
+pub const PREFIX: &str = "/opt/python";
 
 type Page = Arc<Vec<listing::IndexFile>>;
 /// By index name and, for a simple index, package name.
@@ -76,13 +83,28 @@ pub struct Wheels<'a> {
     pub locked: &'a LockedWheels,
     /// For the sources that hold requirements files.
     lock: &'a Lock,
+    /// The wheels that were built in an image's base, by name.
+    native: Option<&'a BTreeMap<String, WheelFile>>,
 }
 
 impl<'a> Wheels<'a> {
     pub fn new(tools: &'a Tools<'a>, lock: &'a Lock, id: &'a NodeId) -> Result<Self> {
         let locked =
             lock.wheels.get(&id.name).ok_or_else(|| error!("`{id}` is not in the lock").help("run `mxb lock`"))?;
-        Ok(Self { tools, session: tools.session, id, spec: tools.manifest.wheels(id)?, locked, lock })
+        Ok(Self { tools, session: tools.session, id, spec: tools.manifest.wheels(id)?, locked, lock, native: None })
+    }
+
+    pub fn with_native(self, native: &'a BTreeMap<String, WheelFile>) -> Self {
+        Self { native: Some(native), ..self }
+    }
+
+    /// Where the wheels go in an image.
+    pub fn image_scheme(&self) -> Scheme {
+        let version = self.short_version();
+        self.locked
+            .system
+            .as_ref()
+            .map_or_else(|| Scheme::new(PREFIX, &version), |system| Scheme::of_system(system, &version))
     }
 
     /// `3.12`.
@@ -91,12 +113,31 @@ impl<'a> Wheels<'a> {
     }
 
     pub fn interpreter_digest(&self) -> Digest {
-        conda::digest(&self.locked.interpreter)
+        let system = |system| {
+            Fields::new()
+                .set("version", &self.locked.python)
+                .set("system", serde_json::json!(system))
+                .key("system-python/1")
+        };
+        self.locked.system.as_ref().map_or_else(|| conda::digest(&self.locked.interpreter), system)
+    }
+
+    fn native_wheel(&self, package: &Package) -> Option<WheelFile> {
+        self.native?.get(&package.name).filter(|_| package.build.is_some()).cloned()
+    }
+
+    /// Whether a package may have native code, so that a wheel built on this machine will not do for an image.
+    pub fn is_built_for_image(&self, package: &Package) -> bool {
+        package.build.as_ref().is_some_and(|build| {
+            build.wheel.is_none() && (build.native || self.spec.metadata.contains_key(&package.name))
+        })
     }
 
     /// What stands for the files that a package installs.
     pub fn content_of(&self, package: &Package) -> Digest {
-        package.wheel().map_or_else(|| self.build_key(package), |wheel| wheel.hash)
+        self.native_wheel(package)
+            .or_else(|| package.wheel())
+            .map_or_else(|| self.build_key(package), |wheel| wheel.hash)
     }
 
     pub fn package_fields<'p>(&self, packages: impl IntoIterator<Item = &'p Package>) -> Fields {

@@ -12,11 +12,12 @@ use super::index::Index;
 use super::inputs::{Inputs, build_settings, folder_files};
 use super::locate::is_later;
 use super::ranges::{Demands, extra_names};
+use super::system::SystemPython;
 use super::target::{Target, normalize};
 use super::uv::{self, Answer, Question};
 use super::{Tools, Wheels};
 use crate::base::digest::Digest;
-use crate::base::error::{Placed, Result};
+use crate::base::error::{Error, Placed, Result};
 use crate::base::requirement::{Direct, Named, Requirement, bracketed};
 use crate::base::text;
 use crate::lockfile::{Lock, LockedWheels, Package};
@@ -67,27 +68,30 @@ pub fn resolve(
     id: &NodeId,
     fingerprint: Digest,
     policy: &Policy,
+    system: Option<&SystemPython>,
 ) -> Result<LockedWheels> {
     let (session, spec, old) = (tools.session, tools.manifest.wheels(id)?, lock.wheels.get(&id.name));
-    let inputs = Inputs::gather(tools, lock, spec, true)?;
+    let mut inputs = Inputs::gather(tools, lock, spec, true)?;
     inputs.warn_of_ignored(tools, id);
     let (platform, glibc) = (spec.platform(), format!("2.{}", spec.glibc));
-    let same_target = old.filter(|old| {
-        old.platform == platform
-            && old.glibc == glibc
-            && format!("{}.", old.python).starts_with(&format!("{}.", *spec.python))
-    });
-    let interpreter = match same_target.filter(|_| !policy.frees("python")) {
+    let is_version =
+        |version: &str, wanted: &str| wanted.is_empty() || format!("{version}.").starts_with(&format!("{wanted}."));
+    if let Some(system) = system.filter(|system| !is_version(&system.version, &spec.python)) {
+        return Err(error!("the base has Python {}", system.version)
+            .at(&spec.python.place)
+            .help("correct `python`, or leave it out"));
+    }
+    let wanted = system.map_or(&*spec.python, |system| &system.version);
+    let same_target =
+        old.filter(|old| old.platform == platform && old.glibc == glibc && is_version(&old.python, wanted));
+    let interpreter = match same_target.filter(|old| !policy.frees("python") && old.system.is_none()) {
+        _ if system.is_some() => Vec::new(),
         Some(old) => old.interpreter.clone(),
-        None => conda::solve_python(session, &spec.python, System::of(platform, spec.glibc), policy.as_of)
+        None => conda::solve_python(session, wanted, System::of(platform, spec.glibc), policy.as_of)
             .map_err(|error| error.at(&spec.python.place))?,
     };
-    let python = interpreter
-        .iter()
-        .find(|package| package.name == "python")
-        .ok_or_else(|| error!("the interpreter has no `python`"))?
-        .version
-        .clone();
+    let python =
+        interpreter.iter().find(|package| package.name == "python").map_or(wanted, |package| &package.version).clone();
     let resolver = format!("uv {}", uv::VERSION);
     let mut locked = LockedWheels {
         fingerprint,
@@ -98,6 +102,7 @@ pub fn resolve(
         resolver,
         requested: Vec::new(),
         interpreter,
+        system: system.map(|system| system.settle(&mut Packages::new())),
         packages: Vec::new(),
     };
 
@@ -109,7 +114,7 @@ pub fn resolve(
         let declared = spec.metadata.contains_key(&package.name);
         package.build.as_ref().is_none_or(|build| {
             build.settings == build_settings(spec)
-                && (declared || build.wheel.is_some())
+                && (declared || build.native || build.wheel.is_some())
                 && old.is_some_and(|old| old.interpreter == locked.interpreter)
         })
     };
@@ -117,9 +122,15 @@ pub fn resolve(
         .filter(|old| old.resolution == spec.resolution && !policy.upgrade_all)
         .into_iter()
         .flat_map(|old| &old.packages);
+    let (mut wheels, target) = (
+        Wheels { tools, session, id, spec, locked: &locked, lock, native: None },
+        Target::new(&locked.python, platform, spec.glibc)?,
+    );
+    let constrained = system.map(|system| system.constrain(&wheels, &target, &mut inputs)).transpose()?;
+    wheels.spec = constrained.as_ref().unwrap_or(spec);
     let resolver = Resolver {
-        wheels: Wheels { tools, session, id, spec, locked: &locked, lock },
-        target: Target::new(&locked.python, platform, spec.glibc)?,
+        wheels,
+        target,
         policy,
         previous: same_target.into_iter().flat_map(|old| &old.packages).filter(carried).filter(same_build).collect(),
         preferences: preferred
@@ -129,7 +140,10 @@ pub fn resolve(
             .collect(),
     };
     let progress = session.reporter.progress("Resolving", id, None);
-    let (requested, packages) = resolver.run(&inputs)?;
+    let advise =
+        |error: Error| system.and_then(|system| system.advice(&error.to_string())).into_iter().fold(error, Error::help);
+    let (requested, mut packages) = resolver.run(&inputs).map_err(advise)?;
+    let system = system.map(|system| system.settle(&mut packages));
     drop(progress);
     inputs.warn_of_unlisted_hashes(tools, id, &resolver.target, &packages);
     for package in packages.values().filter(|package| !package.overrides.is_empty()) {
@@ -141,7 +155,7 @@ pub fn resolve(
         ));
     }
     (locked.requested, locked.packages) = (requested.into_iter().collect(), packages.into_values().collect());
-    Ok(locked)
+    Ok(LockedWheels { system, ..locked })
 }
 
 impl Resolver<'_> {

@@ -1,10 +1,12 @@
 //! HTTP with time-outs, retries and `--offline`. Every request of ours goes through here, and takes a network permit.
 
 use std::io::Read;
+use std::sync::Arc;
 use std::time::Duration;
 
 use reqwest::blocking::{Client, RequestBuilder, Response};
 use reqwest::{Method, StatusCode, header};
+use tokio::runtime::Runtime;
 use url::Url;
 
 use crate::base::error::{Context, Error, Result};
@@ -26,6 +28,8 @@ pub struct Http {
     /// How long a connection may stay silent.
     pub timeout: Duration,
     client: Lazy<Client>,
+    async_client: Lazy<reqwest::Client>,
+    runtime: Lazy<Arc<Runtime>>,
     netrc: Option<netrc::Netrc>,
 }
 
@@ -127,6 +131,8 @@ impl Http {
             pool: Pool::new(NETWORK_SLOTS),
             timeout: Duration::from_secs(seconds),
             client: Lazy::default(),
+            async_client: Lazy::default(),
+            runtime: Lazy::default(),
             netrc: netrc.and_then(|path| netrc::Netrc::from_file(&path).ok()),
         }
     }
@@ -152,6 +158,19 @@ impl Http {
                 .context(|| "cannot set up HTTPS")
         })?;
         Ok(client.request(method, url.clone()))
+    }
+
+    /// For the clients that are asynchronous: uploads, bollard and rattler.
+    pub fn runtime(&self) -> Result<Arc<Runtime>> {
+        self.runtime
+            .get(|| Ok(Arc::new(tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?)))
+    }
+
+    /// It has no time-out but the one for connecting, so its user watches for stalls.
+    pub(super) fn async_client(&self) -> Result<reqwest::Client> {
+        let builder =
+            || reqwest::Client::builder().user_agent(USER_AGENT).http1_only().connect_timeout(self.timeout).build();
+        self.async_client.get(|| builder().context(|| "cannot set up HTTPS"))
     }
 
     /// A GET with the address's login, or else its host's from `.netrc`. reqwest drops it at a redirect to another origin.
@@ -207,27 +226,34 @@ impl Http {
 
 /// Sends a request. A broken connection and a busy server are transient; any other status is the caller's to judge.
 pub fn send(request: RequestBuilder) -> Attempt<Response> {
-    let response = request.send().map_err(|error| {
-        let hopeless = error.is_builder() || error.is_redirect();
-        let error = Error::from(error.without_url());
-        match error.to_string().contains("certificate") {
-            true => {
-                Failure::Final(error.help("to trust a private certificate authority, name its file in SSL_CERT_FILE"))
-            }
-            false if hopeless => Failure::Final(error),
-            false => Failure::transient(error),
-        }
-    })?;
-    let status = response.status();
+    let response = request.send().map_err(transport_failure)?;
+    check_busy(response.status(), response.headers()).map(|()| response)
+}
+
+pub fn transport_failure(error: reqwest::Error) -> Failure {
+    let hopeless = error.is_builder() || error.is_redirect();
+    let error = Error::from(error.without_url());
+    match error.to_string().contains("certificate") {
+        true => Failure::Final(error.help("to trust a private certificate authority, name its file in SSL_CERT_FILE")),
+        false if hopeless => Failure::Final(error),
+        false => Failure::transient(error),
+    }
+}
+
+pub fn check_busy(status: StatusCode, headers: &header::HeaderMap) -> Attempt<()> {
     if status.is_server_error() || matches!(status, StatusCode::TOO_MANY_REQUESTS | StatusCode::REQUEST_TIMEOUT) {
-        let seconds =
-            response.headers().get(header::RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse::<u64>().ok());
+        let seconds = headers.get(header::RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse::<u64>().ok());
         return Err(Failure::Transient {
             error: refusal(status),
             wait: seconds.map(|seconds| Duration::from_secs(seconds.min(30))),
         });
     }
-    Ok(response)
+    Ok(())
+}
+
+/// Sets `Authorization`, which reqwest drops at a redirect to another origin.
+pub fn authorize(request: RequestBuilder, value: Option<&Secret>) -> RequestBuilder {
+    value.into_iter().fold(request, |request, value| request.header(header::AUTHORIZATION, value.expose()))
 }
 
 pub fn refusal(status: StatusCode) -> Error {

@@ -1,6 +1,9 @@
 //! Clients for the services that `mxb` talks to. They know nothing of nodes.
 
+pub mod docker;
 pub mod download;
 pub mod git;
+pub mod google;
 pub mod http;
 pub mod registry;
+mod upload;

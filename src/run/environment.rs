@@ -10,7 +10,7 @@ use crate::base::host::{Host, NETWORK_VARIABLES, variable_part};
 use crate::base::secret::Secret;
 use crate::base::text;
 use crate::error;
-use crate::image::{self, copies};
+use crate::image::copies;
 use crate::manifest::spec::{Base, RunSpec, SecretOrigin};
 use crate::manifest::{Kind, NodeId};
 use crate::project::{Known, Project};
@@ -59,12 +59,12 @@ impl Environment {
             .transpose()?;
         if let Some((prefix, wheels)) = &prefix {
             this.site_packages = Some(prefix.join(Scheme::site_packages(&wheels.short_version())));
-            this.mapped.push((image::PREFIX.to_owned(), prefix.clone()));
+            this.mapped.push((crate::python::PREFIX.to_owned(), prefix.clone()));
             this.variables.insert("PYTHONNOUSERSITE".to_owned(), "1".to_owned());
         }
         files::remove_folder(staging)?;
         if let Some(image) = image {
-            if matches!(*stack[0].base, Base::Registry(_)) {
+            if !matches!(*stack[0].base, Base::Scratch) {
                 session.reporter.note(format!(
                     "on `local`, {id} has the wheels, env and sources of {image}; its base and OS packages are absent"
                 ));

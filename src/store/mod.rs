@@ -153,6 +153,10 @@ impl Store {
         files::write_json(&self.record_path(key), value)
     }
 
+    pub fn forget(&self, key: &Digest) {
+        let _ = fs::remove_file(self.record_path(key));
+    }
+
     /// The record of `key`, made by `make` unless one that is still `usable` exists.
     pub fn memo<T: Serialize + DeserializeOwned>(
         &self,

@@ -1,45 +1,62 @@
-//! A layer of files from disk, through the pinned compressor.
+//! Layers that go through the pinned compressor, and plain tars.
 
-use std::io::Write;
+use std::collections::BTreeMap;
+use std::io::{Read, Write};
 
 use flate2::CrcWriter;
 
-use super::headers::{self, Folders, Headers, Kind};
+use super::headers::{self, Headers, Kind};
 use super::{GZIP_HEADER, Layer, gzip_trailer};
 use crate::base::compression::Deflater;
 use crate::base::digest::Hashing;
 use crate::base::error::Result;
 use crate::base::process;
 use crate::base::report::Progress;
-use crate::source::tree::{Entry, Located};
+use crate::rootfs::{Folders, Item};
 use crate::store::Store;
 
 /// Compressing is the slowest part of a build, and the higher levels save little.
 const LEVEL: u32 = 3;
 
-/// `files` are sorted by their path in the image, without its first slash.
-pub fn write_files(
+/// `items` are by their path in the image, without its first slash.
+pub fn write_items(
     store: &Store,
-    files: &[(&String, &Located)],
+    items: &BTreeMap<String, Item>,
     folders: &Folders,
     progress: &Progress,
 ) -> Result<Layer> {
+    compress(store, |tar| write_tar(&mut progress.writer(tar), items, folders))
+}
+
+/// The layer of a tar that something else wrote.
+pub fn write_stream(store: &Store, mut tar: impl Read) -> Result<Layer> {
+    compress(store, |output| Ok(std::io::copy(&mut tar, output).map(drop)?))
+}
+
+pub fn write_tar(tar: &mut impl Write, items: &BTreeMap<String, Item>, folders: &Folders) -> Result<()> {
+    let mut headers = Headers::new(folders.clone());
+    for (path, item) in items {
+        process::check_interrupt()?;
+        let kind = match item {
+            Item::File(attributes, content) => Kind::File { size: content.size(), attributes: *attributes },
+            Item::Symlink(target) => Kind::Symlink(target),
+            Item::Folder(attributes) => Kind::Folder(*attributes),
+            Item::Whiteout => Kind::Whiteout,
+        };
+        tar.write_all(&headers.entry(path, &kind)?)?;
+        if let Item::File(_, content) = item {
+            content.copy_to(&mut *tar)?;
+            tar.write_all(headers::padding(content.size()))?;
+        }
+    }
+    Ok(tar.write_all(&headers::END)?)
+}
+
+fn compress(store: &Store, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<Layer> {
     let mut output = store.writer()?;
     output.write_all(&GZIP_HEADER)?;
     let mut tar = Hashing::new(CrcWriter::new(Deflater::new(output, LEVEL)));
-    let mut headers = Headers::new(folders.clone());
-    for (path, file) in files {
-        process::check_interrupt()?;
-        let kind = match &file.entry {
-            Entry::File { content, executable } => Kind::File { size: content.size, executable: *executable },
-            Entry::Symlink(target) => Kind::Symlink(target),
-        };
-        tar.write_all(&headers.entry(path, &kind)?)?;
-        file.copy_to(&mut tar)?;
-        tar.write_all(headers::padding(file.entry.size()))?;
-        progress.advance(file.entry.size());
-    }
-    tar.write_all(&headers::END)?;
+    write(&mut tar)?;
     let (diff_id, size, checked) = tar.finish();
     let crc = checked.crc().sum();
     let mut output = checked.into_inner().finish()?;

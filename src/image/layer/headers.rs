@@ -1,42 +1,20 @@
 //! The parts of a tar that are not file contents.
 
-use std::collections::BTreeMap;
-
-use serde::{Deserialize, Serialize};
 use tar::{Builder, EntryType, Header};
 
 use crate::bail;
 use crate::base::FIXED_TIME;
 use crate::base::error::Result;
+use crate::rootfs::{Attributes, Folders, WHITEOUT, ancestors, join, split};
 
 const BLOCK: u64 = 512;
 pub const END: [u8; 1024] = [0; 1024];
 
 pub enum Kind<'a> {
-    File { size: u64, executable: bool },
+    File { size: u64, attributes: Attributes },
     Symlink(&'a str),
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub struct Attributes {
-    pub mode: u32,
-    pub user: u64,
-    pub group: u64,
-}
-
-impl Attributes {
-    fn of_root(mode: u32) -> Self {
-        Self { mode, user: 0, group: 0 }
-    }
-}
-
-/// Folders that a lower layer may hold. One with attributes gets an entry that repeats them. One without gets no
-/// entry, since it may be a symlink there, and an entry would replace that.
-pub type Folders = BTreeMap<String, Option<Attributes>>;
-
-/// The folders above a path, the outermost first.
-pub fn ancestors(path: &str) -> impl Iterator<Item = &str> {
-    path.match_indices('/').map(|(slash, _)| &path[..slash])
+    Folder(Attributes),
+    Whiteout,
 }
 
 pub struct Headers {
@@ -52,33 +30,44 @@ impl Headers {
 
     /// The header of an entry, after those of any folders above it that are new.
     pub fn entry(&mut self, path: &str, kind: &Kind<'_>) -> Result<Vec<u8>> {
-        if path.split('/').any(|part| part.starts_with(".wh.")) {
-            bail!("`{path}` cannot be in an image, where a name that starts with `.wh.` deletes a file");
+        if path.split('/').any(|part| part.starts_with(WHITEOUT)) {
+            bail!("`{path}` cannot be in an image, where a name that starts with `{WHITEOUT}` deletes a file");
         }
         for folder in ancestors(path) {
             if let Some(attributes) = self.folders.get(folder).copied().unwrap_or(Some(Attributes::of_root(0o755))) {
-                self.folders.insert(folder.to_owned(), None);
-                self.builder.append_data(
-                    &mut header(EntryType::Directory, attributes, 0),
-                    &path[..=folder.len()],
-                    std::io::empty(),
-                )?;
+                self.folder(folder, attributes)?;
             }
         }
+        let empty = std::io::empty();
         match *kind {
-            Kind::File { size, executable } => {
-                let attributes = Attributes::of_root(if executable { 0o755 } else { 0o644 });
-                self.builder.append_data(&mut header(EntryType::Regular, attributes, size), path, std::io::empty())?;
+            Kind::File { size, attributes } => {
+                self.builder.append_data(&mut header(EntryType::Regular, attributes, size), path, empty)?
             }
-            Kind::Symlink(target) => {
-                self.builder.append_link(
-                    &mut header(EntryType::Symlink, Attributes::of_root(0o777), 0),
-                    path,
-                    target,
+            Kind::Symlink(target) => self.builder.append_link(
+                &mut header(EntryType::Symlink, Attributes::of_root(0o777), 0),
+                path,
+                target,
+            )?,
+            Kind::Folder(attributes) => self.folder(path, attributes)?,
+            Kind::Whiteout => {
+                let (folder, name) = split(path);
+                self.builder.append_data(
+                    &mut header(EntryType::Regular, Attributes::of_root(0), 0),
+                    join(folder, &format!("{WHITEOUT}{name}")),
+                    empty,
                 )?;
             }
         }
         Ok(std::mem::take(self.builder.get_mut()))
+    }
+
+    fn folder(&mut self, path: &str, attributes: Attributes) -> Result<()> {
+        self.folders.insert(path.to_owned(), None);
+        Ok(self.builder.append_data(
+            &mut header(EntryType::Directory, attributes, 0),
+            format!("{path}/"),
+            std::io::empty(),
+        )?)
     }
 }
 

@@ -8,12 +8,11 @@ mod splice;
 
 use serde::{Deserialize, Serialize};
 
-pub use files::write_files;
-pub use headers::{Attributes, Folders, ancestors};
+pub use files::{write_items, write_stream, write_tar};
 pub use splice::Splicer;
 
 use crate::base::digest::Digest;
-use crate::store::Blob;
+use crate::store::{Blob, Store};
 
 /// No name, no time and no operating system.
 const GZIP_HEADER: [u8; 10] = [0x1F, 0x8B, 8, 0, 0, 0, 0, 0, 0, 0xFF];
@@ -23,6 +22,16 @@ pub struct Layer {
     pub blob: Blob,
     /// The digest of the tar before compression.
     pub diff_id: Digest,
+}
+
+impl Layer {
+    pub fn cached(store: &Store, key: &Digest) -> Option<Self> {
+        store.record::<Self>(key).filter(|layer| store.has(&layer.blob))
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.diff_id == Digest::of(headers::END)
+    }
 }
 
 fn gzip_trailer(crc: u32, size: u64) -> Vec<u8> {

@@ -10,13 +10,14 @@ use rawzip::ReaderAt;
 use sha2::{Digest as _, Sha256};
 
 use super::glue::{self, Bits};
-use super::headers::{self, Folders, Headers, Kind};
+use super::headers::{self, Headers, Kind};
 use super::inflate::Inflater;
 use super::{GZIP_HEADER, Layer, gzip_trailer};
 use crate::bail;
 use crate::base::digest::Digest;
 use crate::base::error::{Context, Result};
 use crate::base::{process, zip};
+use crate::rootfs::{Attributes, Folders};
 use crate::store::{BlobWriter, Store};
 
 const INPUT_BYTES: usize = 512 << 10;
@@ -74,7 +75,7 @@ impl Splicer {
     }
 
     fn start(&mut self, path: &str, size: u64, executable: bool, content: &[u8]) -> Result<()> {
-        let header = self.headers.entry(path, &Kind::File { size, executable })?;
+        let header = self.headers.entry(path, &Kind::File { size, attributes: Attributes::of_file(executable) })?;
         self.glue(&[&header, content])?;
         self.padding = headers::padding(size);
         Ok(())

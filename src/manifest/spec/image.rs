@@ -1,25 +1,40 @@
+use std::path::PathBuf;
+
 use indexmap::IndexMap;
 use oci_spec::distribution::Reference;
+use url::Url;
 
-use crate::base::error::Placed;
+use crate::base::error::{Error, Placed};
 use crate::base::platform::Platform;
 use crate::error;
-use crate::manifest::id::{Kind, NodeId};
+use crate::manifest::id::{self, Kind, NodeId};
 use crate::manifest::reader::{Item, Reader};
 
 #[derive(Debug, Clone)]
 pub struct ImageSpec {
     pub base: Placed<Base>,
+    /// The image is its base, byte for byte.
+    pub prebuilt: bool,
     /// As written. Once the manifest is loaded, also that of the image's wheels or of the image below it.
     pub platform: Option<Placed<Platform>>,
+    pub apt: Vec<Placed<String>>,
+    pub apt_repositories: IndexMap<String, AptRepository>,
+    pub apt_scripts: bool,
     pub wheels: Option<Placed<NodeId>>,
+    pub system_interpreter: bool,
+    pub bytecode: bool,
     pub copy: Vec<Placed<Copy>>,
+    pub steps: Vec<Placed<BuildStep>>,
     pub workdir: Option<String>,
     pub env: IndexMap<String, String>,
     pub labels: IndexMap<String, String>,
     pub entrypoint: Option<Vec<String>>,
     pub cmd: Option<Vec<String>>,
     pub user: Option<String>,
+    pub push: Vec<Placed<Name>>,
+    pub load: Vec<Placed<Name>>,
+    /// `push` or `load` needs a var that has no value. That stops publishing, and not locking or exporting.
+    pub unset: Option<Error>,
 }
 
 #[derive(Debug, Clone)]
@@ -27,6 +42,34 @@ pub enum Base {
     Scratch,
     Registry(Reference),
     Image(NodeId),
+    /// A release's name.
+    Debian(String),
+    /// An image that only the Docker engine has.
+    Engine(String),
+    Dockerfile(Dockerfile),
+}
+
+#[derive(Debug, Clone)]
+pub struct Dockerfile {
+    /// The build context. Without one, the context is empty and `path` is relative to the manifest.
+    pub source: Option<NodeId>,
+    pub path: String,
+    pub arguments: IndexMap<String, String>,
+    pub target: Option<String>,
+}
+
+#[derive(Debug, Clone)]
+pub struct AptRepository {
+    pub url: Url,
+    pub suite: String,
+    pub components: Vec<String>,
+    pub key: AptKey,
+}
+
+#[derive(Debug, Clone)]
+pub enum AptKey {
+    File(PathBuf),
+    Web(Url),
 }
 
 #[derive(Debug, Clone)]
@@ -40,20 +83,63 @@ pub struct Copy {
     pub into_folder: bool,
 }
 
+#[derive(Debug, Clone)]
+pub struct BuildStep {
+    pub arguments: Vec<String>,
+    /// A network of the Docker engine.
+    pub network: Option<String>,
+}
+
+/// Where an image is published.
+#[derive(Debug, Clone)]
+pub struct Name {
+    pub reference: Reference,
+    /// Written without any slash.
+    pub is_bare: bool,
+}
+
+/// The keys that do not add to an image, and so may go with `ref`.
+const WITH_REF: [&str; 4] = ["platform", "push", "load", "ref"];
+
 impl ImageSpec {
     pub(super) fn read(reader: &Reader<'_>) -> Option<Self> {
-        let scratch = || Placed { value: Base::Scratch, place: reader.place.clone() };
+        let given = reader.one_of(&["base", "ref"], false);
+        let prebuilt = given.is_some_and(|(key, _)| key == "ref");
+        let get = |key: &'static str| {
+            let item = reader.get(key)?;
+            let misplaced = || {
+                error!("`{key}` cannot go with `ref`, which names a finished image")
+                    .help("write `base` in place of `ref`")
+            };
+            if prebuilt && !WITH_REF.contains(&key) { item.fail(misplaced()) } else { Some(item) }
+        };
+        let each = |key| get(key).into_iter().flat_map(|item| item.each(Some));
+        let base = given.and_then(|(_, item)| {
+            Some(item.place(if prebuilt { Base::Registry(reference(item)?) } else { base(item)? }))
+        });
+        let (env, labels) = (get("env").map(|_| reader.environment("env")), get("labels").map(texts));
         Some(Self {
-            base: reader.get("base").and_then(|item| Some(item.place(base(item)?))).unwrap_or_else(scratch),
-            platform: reader.get("platform").and_then(|item| Some(item.place(item.parse()?))),
-            wheels: reader.get("wheels").and_then(|item| Some(item.place(item.reference(Kind::Wheels)?))),
-            copy: reader.each("copy", |item| Some(item.place(copy(item)?))),
-            workdir: reader.get("workdir").and_then(Item::image_path),
-            env: reader.environment("env"),
-            labels: reader.named("labels", |name, item| Some((name.value, item.text()?))),
-            entrypoint: reader.get("entrypoint").and_then(arguments),
-            cmd: reader.get("cmd").and_then(arguments),
-            user: reader.text("user"),
+            base: base.unwrap_or_else(|| Placed { value: Base::Scratch, place: reader.place.clone() }),
+            prebuilt,
+            platform: get("platform").and_then(|item| Some(item.place(item.parse()?))),
+            apt: each("apt").filter_map(apt_package).collect(),
+            apt_repositories: get("apt-repositories").map(|item| item.named(apt_repository)).unwrap_or_default(),
+            apt_scripts: get("apt-scripts").and_then(Item::flag).unwrap_or(false),
+            wheels: get("wheels").and_then(|item| Some(item.place(item.reference(Kind::Wheels)?))),
+            system_interpreter: get("interpreter").and_then(|item| item.choice(&["locked", "system"]))
+                == Some("system"),
+            bytecode: get("bytecode").and_then(Item::flag).unwrap_or(false),
+            copy: each("copy").filter_map(|item| Some(item.place(copy(item)?))).collect(),
+            steps: each("steps").filter_map(|item| Some(item.place(step(item)?))).collect(),
+            workdir: get("workdir").and_then(Item::image_path),
+            env: env.unwrap_or_default(),
+            labels: labels.unwrap_or_default(),
+            entrypoint: get("entrypoint").and_then(arguments),
+            cmd: get("cmd").and_then(arguments),
+            user: get("user").and_then(Item::text),
+            push: each("push").filter_map(name).collect(),
+            load: each("load").filter_map(name).collect(),
+            unset: None,
         })
     }
 
@@ -67,23 +153,105 @@ impl ImageSpec {
     }
 }
 
+fn texts(item: Item<'_>) -> IndexMap<String, String> {
+    item.named(|name, item| Some((name.value, item.text()?)))
+}
+
 fn arguments(item: Item<'_>) -> Option<Vec<String>> {
     if item.is_list() { Some(item.each(Item::text)) } else { item.fail(item.value.is_not("a list of arguments")) }
 }
 
+pub fn reference(item: Item<'_>) -> Option<Reference> {
+    let written = item.text()?;
+    written.trim().parse().ok().or_else(|| {
+        let help =
+            "write [HOST/]NAME[:TAG], with NAME in lower case and a TAG of up to 128 letters, digits, `.`, `-` and `_`";
+        item.fail(error!("`{written}` is not an image reference").help(help))
+    })
+}
+
+fn name(item: Item<'_>) -> Option<Placed<Name>> {
+    match reference(item)? {
+        reference if reference.digest().is_some() => {
+            item.fail(error!("an image's digest is not yours to choose").help("give a tag, or none for `latest`"))
+        }
+        reference => Some(item.place(Name { reference, is_bare: !item.text()?.contains('/') })),
+    }
+}
+
 fn base(item: Item<'_>) -> Option<Base> {
-    if item.is_table() {
-        return Some(Base::Image(item.reader()?.require("image", "\"NAME\"")?.reference(Kind::Image)?));
+    if !item.is_table() {
+        return if item.text()?.trim() == "scratch" {
+            Some(Base::Scratch)
+        } else {
+            reference(item).map(Base::Registry)
+        };
     }
-    match item.text()?.trim() {
-        "scratch" => Some(Base::Scratch),
-        written => written.parse().map(Base::Registry).ok().or_else(|| {
-            item.fail(
-                error!("`{written}` is not an image reference")
-                    .help("write \"scratch\", or a lower-case name such as \"debian:bookworm-slim\""),
-            )
-        }),
+    let reader = item.reader()?;
+    Some(match reader.one_of(&["image", "debian", "docker", "dockerfile"], true)? {
+        ("image", item) => Base::Image(item.reference(Kind::Image)?),
+        ("debian", item) => Base::Debian(plain_word(item, "a release's name, such as \"bookworm\"")?),
+        ("docker", item) => Base::Engine(reference(item).and(item.text())?.trim().to_owned()),
+        (_, item) => {
+            let source = reader.get("source").and_then(|item| item.reference(Kind::Source));
+            let (arguments, target) = (reader.get("args").map(texts).unwrap_or_default(), reader.text("target"));
+            Base::Dockerfile(Dockerfile {
+                path: if source.is_some() { item.inner_path() } else { item.text() }?,
+                source,
+                arguments,
+                target,
+            })
+        }
+    })
+}
+
+fn plain_word(item: Item<'_>, wanted: &str) -> Option<String> {
+    let word = item.text()?;
+    if id::is_name(&word) {
+        Some(word)
+    } else {
+        item.fail(error!("`{word}` is not {wanted}").help("use letters, digits, `-` and `.`"))
     }
+}
+
+fn apt_package(item: Item<'_>) -> Option<Placed<String>> {
+    let written = item.text()?.trim().to_owned();
+    let is_word = |word: &str, more: &str| {
+        !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || "+-.".contains(c) || more.contains(c))
+    };
+    match written
+        .split_once('=')
+        .map_or(is_word(&written, ""), |(name, version)| is_word(name, "") && is_word(version, ":~"))
+    {
+        true => Some(item.place(written)),
+        false => item.fail(
+            error!("`{written}` is not a Debian package").help("write one \"NAME\" or \"NAME=VERSION\" for each"),
+        ),
+    }
+}
+
+fn apt_repository(name: Placed<String>, item: Item<'_>) -> Option<(String, AptRepository)> {
+    if !id::is_name(&name) || name.starts_with("debian") {
+        item.report(
+            error!("`{}` cannot name a repository", *name)
+                .at(&name.place)
+                .help("use a plain word that does not start with `debian`"),
+        );
+    }
+    let reader = item.reader()?;
+    let components = reader.get("components").map_or_else(|| vec!["main".to_owned()], |item| item.each(Item::text));
+    let url = reader.require("url", "\"https://HOST/apt\"").and_then(super::index::web_address);
+    let suite = reader.require("suite", "\"bookworm\"").and_then(Item::text);
+    let key = reader.require("key", "\"key.asc\"")?;
+    let key = match key.text()? {
+        address if address.starts_with("https://") => AptKey::Web(key.parse()?),
+        address if address.contains("://") => key.fail(
+            error!("a key can be trusted only from an https address")
+                .help("save it beside the manifest, and give its path"),
+        )?,
+        _ => AptKey::File(key.host_path()?.value),
+    };
+    Some((name.value, AptRepository { url: url?, suite: suite?, components, key }))
 }
 
 fn copy(item: Item<'_>) -> Option<Copy> {
@@ -92,4 +260,26 @@ fn copy(item: Item<'_>) -> Option<Copy> {
     let source = reader.require("source", "\"NAME\"").and_then(|item| item.reference(Kind::Source));
     let to = reader.require("to", "\"/deps\"")?;
     Some(Copy { into_folder: to.text()?.ends_with('/'), to: to.image_path()?, source: source?, from })
+}
+
+fn step(item: Item<'_>) -> Option<BuildStep> {
+    let (command, network) = match item.is_table() {
+        true => {
+            let reader = item.reader()?;
+            let network = reader.text("network");
+            (reader.require("command", "\"COMMAND\"")?, network)
+        }
+        false => (item, None),
+    };
+    // Not every base has bash.
+    let arguments = if command.is_list() {
+        command.each(Item::text)
+    } else {
+        vec!["/bin/sh".to_owned(), "-ec".to_owned(), command.text()?]
+    };
+    if arguments.is_empty() {
+        command.fail(error!("the command is empty").help("name a program"))
+    } else {
+        Some(BuildStep { arguments, network })
+    }
 }

@@ -55,7 +55,7 @@ impl IndexSpec {
     }
 }
 
-fn web_address(item: Item<'_>) -> Option<Url> {
+pub(super) fn web_address(item: Item<'_>) -> Option<Url> {
     let url = Url::parse(item.text()?.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
     url.or_else(|| {
         item.fail(

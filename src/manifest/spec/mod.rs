@@ -6,7 +6,8 @@ mod run;
 mod source;
 mod wheels;
 
-pub use image::{Base, ImageSpec};
+pub(super) use image::reference;
+pub use image::{AptKey, AptRepository, Base, BuildStep, Dockerfile, ImageSpec};
 pub use index::{DEFAULT_INDEX, IndexLocation, IndexSpec};
 pub use run::{Program, RunSpec, SecretOrigin};
 pub use source::{Origin, SourceSpec};

@@ -16,8 +16,11 @@ const DEFAULT_GLIBC: u8 = 31;
 
 #[derive(Debug, Clone)]
 pub struct WheelsSpec {
-    /// `3.12`, or `3.12.8`.
+    /// `3.12`, or `3.12.8`. It may be empty with a base's own interpreter.
     pub python: Placed<String>,
+    pub system_interpreter: bool,
+    /// Once the manifest is loaded, the image whose base has that interpreter.
+    pub system_image: Option<NodeId>,
     /// As written. Once the manifest is loaded, also that of the images that use these wheels.
     pub platform: Option<Platform>,
     /// The minor version of the oldest glibc 2 that the wheels must run on.
@@ -69,10 +72,16 @@ pub struct DeclaredMetadata {
 impl WheelsSpec {
     pub(super) fn read(reader: &Reader<'_>) -> Option<Self> {
         let choice = |key, choices: &[&'static str]| reader.get(key).and_then(|item| item.choice(choices));
-        let python = reader.require("python", "\"3.12\"").and_then(python_version);
+        let python = match reader.get("python") {
+            Some(item) => python_version(item),
+            None => (!reader.has_slip_for(&["python"]))
+                .then(|| Placed { value: String::new(), place: reader.place.clone() }),
+        };
         let indexes = reader.get("indexes").map(|item| item.each(index_name));
         let spec = |python| Self {
             python,
+            system_interpreter: choice("interpreter", &["locked", "system"]) == Some("system"),
+            system_image: None,
             platform: reader.get("platform").and_then(Item::parse),
             glibc: reader.get("glibc").and_then(glibc).unwrap_or(DEFAULT_GLIBC),
             requirements: reader.each("requirements", requirement),

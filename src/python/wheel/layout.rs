@@ -7,10 +7,12 @@ use super::{Wheel, record, scripts};
 use crate::bail;
 use crate::base::digest::Digest;
 use crate::base::error::Result;
+use crate::lockfile::LockedSystem;
 
 /// The folders of a Python prefix.
 pub struct Scheme {
-    python: String,
+    prefix: String,
+    pub python: String,
     site_packages: String,
     include: String,
 }
@@ -32,10 +34,29 @@ impl Scheme {
     /// `version` is the interpreter's, as `3.12`.
     pub fn new(prefix: &str, version: &str) -> Self {
         Self {
+            prefix: prefix.to_owned(),
             python: format!("{prefix}/bin/python"),
             site_packages: Self::site_packages(version),
             include: format!("include/python{version}"),
         }
+    }
+
+    pub fn of_system(system: &LockedSystem, version: &str) -> Self {
+        Self {
+            python: system.executable.clone(),
+            site_packages: system.site_packages.clone(),
+            ..Self::new(&system.prefix, version)
+        }
+    }
+
+    /// A path below the prefix, as a layer names it.
+    pub fn in_image(&self, path: &str) -> String {
+        format!("{}/{path}", self.prefix).trim_start_matches('/').to_owned()
+    }
+
+    /// site-packages as a layer names it, with a slash at the end.
+    pub fn site_folder(&self) -> String {
+        self.in_image(&self.site_packages) + "/"
     }
 
     pub fn site_packages(version: &str) -> String {
@@ -47,6 +68,12 @@ impl Scheme {
         let (from, to): (Vec<&str>, Vec<&str>) = (self.site_packages.split('/').collect(), path.split('/').collect());
         let shared = from.iter().zip(&to).take_while(|(a, b)| a == b).count();
         "../".repeat(from.len() - shared) + &to[shared..].join("/")
+    }
+}
+
+impl std::fmt::Display for Scheme {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(formatter, "{} for {}", self.site_folder(), self.python)
     }
 }
 

@@ -1,0 +1,77 @@
+//! Takes a `.deb` apart.
+
+use std::collections::BTreeMap;
+use std::io::{BufReader, Read};
+use std::path::Path;
+
+use tar::EntryType;
+
+use crate::base::error::{Context, Result};
+use crate::base::{compression, process, text};
+use crate::error;
+use crate::rootfs::{Attributes, Content, Item};
+use crate::store::files;
+
+pub struct Unpacked {
+    /// `control`, `md5sums`, the maintainer scripts and so on, with whether each is executable.
+    pub control: BTreeMap<String, (Vec<u8>, bool)>,
+    /// In the archive's order, by the path that the package gives.
+    pub items: Vec<(String, Item)>,
+}
+
+impl Unpacked {
+    /// The files' contents are written into `folder`.
+    pub fn read(deb: std::fs::File, folder: &Path) -> Result<Self> {
+        let (mut archive, mut this) =
+            (ar::Archive::new(BufReader::new(deb)), Self { control: BTreeMap::new(), items: Vec::new() });
+        while let Some(member) = archive.next_entry().transpose()? {
+            let name = String::from_utf8_lossy(member.header().identifier()).into_owned();
+            if name.starts_with("control.tar") || name.starts_with("data.tar") {
+                for entry in tar::Archive::new(compression::decoder(BufReader::new(member))?).entries()? {
+                    process::check_interrupt()?;
+                    this.add(entry?, name.starts_with("control"), folder)?;
+                }
+            }
+        }
+        Ok(this)
+    }
+
+    fn add(&mut self, mut entry: tar::Entry<'_, impl Read>, is_control: bool, folder: &Path) -> Result<()> {
+        let (path, attributes) = (text::archive_path(&entry.path_bytes())?, Attributes::of(entry.header())?);
+        let target = entry.link_name_bytes().unwrap_or_default().into_owned();
+        let item = match entry.header().entry_type() {
+            _ if path.is_empty() => return Ok(()),
+            EntryType::Regular if is_control => {
+                let mut bytes = Vec::new();
+                entry.read_to_end(&mut bytes)?;
+                self.control.insert(path, (bytes, attributes.mode & 0o100 != 0));
+                return Ok(());
+            }
+            _ if is_control => return Ok(()),
+            EntryType::Directory => Item::Folder(attributes),
+            EntryType::Symlink => Item::Symlink(String::from_utf8(target)?),
+            // As a copy, it does not depend on where its twin comes in the layer.
+            EntryType::Link => {
+                let twin = text::archive_path(&target)?;
+                self.items
+                    .iter()
+                    .find(|(own, _)| *own == twin)
+                    .ok_or_else(|| error!("`{path}` links to `{twin}`, which it lacks"))?
+                    .1
+                    .clone()
+            }
+            EntryType::Regular => {
+                let file = folder.join(self.items.len().to_string());
+                let size = std::io::copy(&mut entry, &mut files::create(&file, false)?).on_path("write", &file)?;
+                Item::File(attributes, Content::Staged(file, size))
+            }
+            _ => return Ok(()),
+        };
+        self.items.push((path, item));
+        Ok(())
+    }
+
+    pub fn text(&self, name: &str) -> String {
+        self.control.get(name).map(|(bytes, _)| String::from_utf8_lossy(bytes).into_owned()).unwrap_or_default()
+    }
+}

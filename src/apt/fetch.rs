@@ -1,0 +1,73 @@
+//! Downloads locked packages. A mirror drops a version when the next one comes, but Debian's snapshot archive keeps it.
+
+use serde::Deserialize;
+
+use super::sources::{self, Source};
+use crate::base::error::{Context, Result};
+use crate::base::report::Progress;
+use crate::base::{process, text};
+use crate::error;
+use crate::lockfile::Deb;
+use crate::session::Session;
+
+/// `sources` is called only if something has to be downloaded.
+pub fn fetch(session: &Session<'_>, debs: &[Deb], sources: impl FnOnce() -> Result<Vec<Source>>) -> Result<()> {
+    let missing: Vec<&Deb> = debs.iter().filter(|deb| !session.store.has(&deb.blob())).collect();
+    let Some(first) = missing.first() else { return Ok(()) };
+    session.http.require_online(&first.file)?;
+    let (sources, bytes) = (sources()?, missing.iter().map(|deb| deb.size).sum());
+    let progress = session.reporter.progress(
+        "Downloading",
+        format!("{} ({})", text::count(missing.len(), "Debian package"), text::size(bytes)),
+        Some(bytes),
+    );
+    let download = |deb: &&Deb| {
+        let address =
+            sources.iter().find(|source| source.label == deb.repository).and_then(|source| source.address.as_ref());
+        let from_mirror = match address.filter(|_| text::is_safe_path(&deb.file)) {
+            Some(address) => {
+                session.download(&address.below(&format!("./{}", deb.file))?, deb.blob().into(), &progress).map(drop)
+            }
+            None => Err(error!("no mirror of `{}` is known", deb.repository)
+                .help("set MXB_DEBIAN_MIRROR to the address of one")),
+        };
+        // A third party's package is not in Debian's archive, and its name need not be told there.
+        match from_mirror {
+            Err(error) if deb.repository.starts_with("debian") && !process::interrupted() => from_snapshot(
+                session, deb, &progress,
+            )
+            .map_err(|later| {
+                error!("{error}; and from Debian's snapshot archive: {later}").help(
+                    "set MXB_DEBIAN_MIRROR to a mirror that has it, or move on with `mxb lock --upgrade image.NAME`",
+                )
+            }),
+            other => other,
+        }
+        .context(|| format!("{} {}", deb.name, deb.version))
+    };
+    session.http.pool.map(&missing, download).map(drop)
+}
+
+fn from_snapshot(session: &Session<'_>, deb: &Deb, progress: &Progress) -> Result<()> {
+    #[derive(Deserialize)]
+    struct Files {
+        result: Vec<File>,
+    }
+    #[derive(Deserialize)]
+    struct File {
+        architecture: String,
+        hash: String,
+    }
+    let snapshot = sources::snapshot(&session.host)?;
+    let listing = session
+        .http
+        .document(&snapshot.below(&format!("mr/binary/{}/{}/binfiles", deb.name, deb.version))?, "application/json")?;
+    let files = listing
+        .map(|listing| serde_json::from_slice::<Files>(&listing.body))
+        .transpose()?
+        .map(|files| files.result)
+        .unwrap_or_default();
+    let file =
+        files.iter().find(|file| file.architecture == deb.architecture).ok_or_else(|| error!("it is not there"))?;
+    session.download(&snapshot.below(&format!("file/{}", file.hash))?, deb.blob().into(), progress).map(drop)
+}

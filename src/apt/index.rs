@@ -1,0 +1,164 @@
+//! Reads a repository's packages, through the chain of trust: its key, its Release file, its index, each file's hash.
+
+use std::io::BufReader;
+
+use deb822_fast::{Deb822, Paragraph};
+use jiff::Timestamp;
+
+use super::control::{self, Control};
+use super::signature::Keyring;
+use super::sources::Source;
+use crate::base::digest::Digest;
+use crate::base::error::{Context, Result};
+use crate::base::platform::Platform;
+use crate::base::report::Progress;
+use crate::base::{compression, text};
+use crate::error;
+use crate::lockfile::Deb;
+use crate::remote::http::Address;
+use crate::session::Session;
+use crate::store::Blob;
+
+pub struct Offer {
+    pub control: Control,
+    pub repository: String,
+    file: String,
+    blob: Blob,
+    /// From a suite such as backports, which apt takes from only when it must.
+    pub last_resort: bool,
+}
+
+impl Offer {
+    pub fn locked(&self) -> Deb {
+        let Control { name, version, architecture, .. } = self.control.clone();
+        Deb {
+            name,
+            version,
+            architecture,
+            repository: self.repository.clone(),
+            file: self.file.clone(),
+            hash: self.blob.digest,
+            size: self.blob.size,
+        }
+    }
+}
+
+pub fn read(
+    session: &Session<'_>,
+    source: &Source,
+    platform: Platform,
+    as_of: Option<Timestamp>,
+) -> Result<Vec<Offer>> {
+    let (address, is_snapshot) = source.index_address(&session.host, as_of)?;
+    if as_of.is_some() && !is_snapshot {
+        session.reporter.warn(format!("--as-of cannot limit the packages of {address}, which keeps no history"));
+    }
+    let folder = address.below(&if source.suite.ends_with('/') {
+        format!("./{}", source.suite)
+    } else {
+        format!("dists/{}/", source.suite)
+    })?;
+    let read =
+        || -> Result<Vec<Offer>> {
+            let release = release(session, source, &folder, !is_snapshot)?;
+            let indexes: Vec<String> = match source.suite.ends_with('/') {
+                true => vec!["Packages".to_owned()],
+                false => source
+                    .components
+                    .iter()
+                    .map(|component| format!("{component}/binary-{}/Packages", platform.architecture()))
+                    .collect(),
+            };
+            let mut offers = Vec::new();
+            for index in indexes {
+                let blob = download_index(session, &folder, &release, &index)?;
+                let _permit = session.cpu.acquire()?;
+                let text = BufReader::new(compression::decoder(BufReader::new(session.store.open(&blob.digest)?))?);
+                for paragraph in Deb822::iter_paragraphs_from_reader(text) {
+                    let offer = offer(
+                        &paragraph.context(|| format!("{index} is damaged"))?,
+                        source,
+                        release.get("NotAutomatic") == Some("yes"),
+                    );
+                    offers.extend(offer.filter(|offer| {
+                        [platform.architecture(), "all"].contains(&offer.control.architecture.as_str())
+                    }));
+                }
+            }
+            Ok(offers)
+        };
+    read().context(|| format!("the repository {folder}"))
+}
+
+fn release(session: &Session<'_>, source: &Source, folder: &Address, must_be_current: bool) -> Result<Paragraph> {
+    let get = |name: &str| {
+        Ok::<_, crate::base::error::Error>(
+            session.http.document(&folder.below(name)?, "*/*")?.map(|document| document.body),
+        )
+    };
+    let signed = get("InRelease")?;
+    let keyring = Keyring::new(&source.key_files(session)?)?;
+    let text = match signed {
+        Some(signed) => keyring.open(&signed)?,
+        None => {
+            let release =
+                get("Release")?.ok_or_else(|| error!("it has no Release file").help("check its address and suite"))?;
+            let signature = get("Release.gpg")?
+                .ok_or_else(|| error!("it is not signed").help("mxb installs only from signed repositories"))?;
+            keyring.check_detached(&release, &signature)?;
+            String::from_utf8(release)?
+        }
+    };
+    let release =
+        control::paragraph(control::stanzas(&text).next().unwrap_or("")).context(|| "its Release file is damaged")?;
+    // An old or foreign Release file has a good signature too.
+    let names: Vec<&str> = ["Suite", "Codename"].iter().filter_map(|field| release.get(field)).collect();
+    if source.label.starts_with("debian")
+        && !names.iter().any(|name| source.suite.split('/').next() == name.split('/').next())
+    {
+        return Err(error!("its Release file is that of {}", text::list(&names, 2)).help("do not trust this mirror"));
+    }
+    let expiry =
+        release.get("Valid-Until").and_then(|date| jiff::fmt::rfc2822::parse(&date.replace("UTC", "+0000")).ok());
+    match expiry.filter(|expiry| must_be_current && source.checks_expiry && expiry.timestamp() < session.host.now) {
+        Some(expiry) => Err(error!("its Release file expired on {}", expiry.date())
+            .help("the mirror is out of date; use another, or check this machine's clock")),
+        None => Ok(release),
+    }
+}
+
+fn download_index(session: &Session<'_>, folder: &Address, release: &Paragraph, index: &str) -> Result<Blob> {
+    let listed = |path: String| {
+        release.get("SHA256")?.lines().find_map(|line| match line.split_whitespace().collect::<Vec<_>>()[..] {
+            [hash, size, own] if own == path => {
+                Some((path.clone(), Blob { digest: Digest::from_hex(hash)?, size: size.parse().ok()? }))
+            }
+            _ => None,
+        })
+    };
+    let mut result = Err(error!("its Release file lists no {index}")
+        .help("check its components, and that it serves the image's platform"));
+    for (path, blob) in [".xz", ".gz", ".bz2", ""].into_iter().filter_map(|ending| listed(format!("{index}{ending}"))) {
+        // By its hash, an index can be had even while the mirror is moving on to the next.
+        let by_hash = format!("{}by-hash/SHA256/{}", path.trim_end_matches(|c| c != '/'), blob.digest.hex());
+        for path in
+            [Some(path), (release.get("Acquire-By-Hash") == Some("yes")).then_some(by_hash)].into_iter().flatten()
+        {
+            result = session.download(&folder.below(&path)?, blob.into(), &Progress::hidden());
+            if result.is_ok() {
+                return session.store.verify(&blob.digest).and(result);
+            }
+        }
+    }
+    result
+}
+
+fn offer(paragraph: &Paragraph, source: &Source, last_resort: bool) -> Option<Offer> {
+    Some(Offer {
+        control: Control::new(|name| paragraph.get(name))?,
+        repository: source.label.clone(),
+        file: text::archive_path(paragraph.get("Filename")?.as_bytes()).ok()?,
+        blob: Blob { digest: Digest::from_hex(paragraph.get("SHA256")?)?, size: paragraph.get("Size")?.parse().ok()? },
+        last_resort,
+    })
+}

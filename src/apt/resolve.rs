@@ -1,0 +1,221 @@
+//! Chooses packages as `apt-get install --no-install-recommends` would: the newest version, the first alternative
+//! that can be had, and an upgrade of what is installed only where that is needed. Nothing is ever removed.
+
+use std::collections::{BTreeMap, HashMap};
+
+use super::control::{Control, Relation, compare};
+use super::index::Offer;
+use crate::base::error::{Error, Place, Result};
+use crate::base::text;
+use crate::lockfile::Deb;
+use crate::{bail, error};
+
+/// Each step adds or raises one package, and no real system comes near this.
+const MAX_STEPS: usize = 20_000;
+
+#[derive(Debug, Clone)]
+pub struct Request {
+    relation: Relation,
+    place: Option<Place>,
+}
+
+impl Request {
+    pub(super) fn named(name: &str) -> Self {
+        Self { relation: Relation { name: name.to_owned(), bound: None }, place: None }
+    }
+
+    /// `name`, or `name=version`.
+    pub fn parse(text: &str, place: &Place) -> Self {
+        let (name, version) = text.split_once('=').map_or((text, None), |(name, version)| (name, Some(version)));
+        Self {
+            relation: Relation {
+                name: name.to_owned(),
+                bound: version.map(|version| ("=".to_owned(), version.to_owned())),
+            },
+            place: Some(place.clone()),
+        }
+    }
+}
+
+struct Solver<'a> {
+    /// By each name that a package has or provides, the best first.
+    offers: HashMap<String, Vec<&'a Offer>>,
+    system: BTreeMap<String, Control>,
+    added: BTreeMap<String, &'a Offer>,
+    /// What a package has been chosen to satisfy, so that no later choice undoes it.
+    held: Vec<Relation>,
+}
+
+pub fn resolve(
+    offers: &[Offer],
+    system: &mut Vec<Control>,
+    requests: &[Request],
+    preferred: &[&Deb],
+) -> Result<Vec<Deb>> {
+    let mut solver = Solver {
+        offers: HashMap::new(),
+        system: system.drain(..).map(|own| (own.name.clone(), own)).collect(),
+        added: BTreeMap::new(),
+        held: Vec::new(),
+    };
+    for offer in offers {
+        for name in offer.control.provides().map(|provided| provided.name).chain([offer.control.name.clone()]) {
+            solver.offers.entry(name).or_default().push(offer);
+        }
+    }
+    let is_preferred = |offer: &Offer| {
+        preferred.iter().any(|old| old.name == offer.control.name && old.version == offer.control.version)
+    };
+    for (name, offers) in solver.offers.iter_mut().filter(|(_, offers)| offers.len() > 1) {
+        let rank = |offer: &Offer| {
+            (offer.control.name != *name, !is_preferred(offer), offer.last_resort, offer.control.name.clone())
+        };
+        offers.sort_by(|a, b| rank(a).cmp(&rank(b)).then_with(|| compare(&b.control.version, &a.control.version)));
+    }
+    Error::all(requests.iter().filter_map(|request| solver.request(request).err()).collect())?;
+    for _ in 0..MAX_STEPS {
+        if !solver.mend_dependencies()? && !solver.mend_conflict()? {
+            system.extend(solver.system.into_values());
+            return Ok(solver.added.values().map(|offer| offer.locked()).collect());
+        }
+    }
+    bail!("the packages' dependencies never settle")
+}
+
+impl<'a> Solver<'a> {
+    fn offers(&self, name: &str) -> impl Iterator<Item = &'a Offer> + use<'a, '_> {
+        self.offers.get(name).into_iter().flatten().copied()
+    }
+
+    fn is_met(&self, relation: &Relation) -> bool {
+        self.system.get(&relation.name).is_some_and(|own| own.satisfies(relation))
+            || self.system.values().any(|own| own.satisfies(relation))
+    }
+
+    /// Whether an offer can go in without undoing an earlier choice, or downgrading the base.
+    fn fits(&self, offer: &Offer) -> bool {
+        let name = &offer.control.name;
+        let is_newer = self
+            .system
+            .get(name)
+            .is_none_or(|own| self.added.contains_key(name) || compare(&offer.control.version, &own.version).is_gt());
+        is_newer && self.held.iter().filter(|held| held.name == *name).all(|held| offer.control.satisfies(held))
+    }
+
+    fn add(&mut self, offer: &'a Offer) {
+        self.system.insert(offer.control.name.clone(), offer.control.clone());
+        self.added.insert(offer.control.name.clone(), offer);
+    }
+
+    fn satisfy(&mut self, relation: &Relation) -> bool {
+        let found = self.offers(&relation.name).find(|offer| offer.control.satisfies(relation) && self.fits(offer));
+        found.inspect(|offer| self.add(offer)).inspect(|_| self.held.push(relation.clone())).is_some()
+    }
+
+    fn request(&mut self, request: &Request) -> Result<()> {
+        let relation = &request.relation;
+        let mut providers: Vec<&String> = self.offers(&relation.name).map(|offer| &offer.control.name).collect();
+        providers.sort();
+        providers.dedup();
+        let is_ambiguous = providers.len() > 1 && !providers.contains(&&relation.name);
+        if self.is_met(relation) || (!is_ambiguous && self.satisfy(relation)) {
+            self.held.push(relation.clone());
+            return Ok(());
+        }
+        let versions: Vec<&String> = self.offers(&relation.name).map(|offer| &offer.control.version).collect();
+        let error = if is_ambiguous {
+            error!("`{relation}` is a virtual package").help(format!("name one of: {}", text::list(&providers, 10)))
+        } else if versions.is_empty() {
+            let near = text::nearest(&relation.name, self.offers.keys().collect::<std::collections::BTreeSet<_>>());
+            error!("no repository has the package `{relation}`").help(
+                near.map_or("add its repository to `apt-repositories`".to_owned(), |near| {
+                    format!("did you mean `{near}`?")
+                }),
+            )
+        } else {
+            error!("`{relation}` cannot be installed").help(format!(
+                "the repositories have {}, and the base's packages are never downgraded",
+                text::list(&versions, 5)
+            ))
+        };
+        Err(request.place.iter().fold(error, Error::at))
+    }
+
+    /// Replaces a package by the newest offer that `is_better` accepts.
+    fn raise(&mut self, name: &str, is_better: impl Fn(&Control) -> bool) -> bool {
+        let is_newer = |offer: &Offer| {
+            self.system.get(name).is_some_and(|own| compare(&offer.control.version, &own.version).is_gt())
+        };
+        let found = self.offers(name).find(|offer| {
+            offer.control.name == name && is_newer(offer) && self.fits(offer) && is_better(&offer.control)
+        });
+        found.inspect(|offer| self.add(offer)).is_some()
+    }
+
+    /// True if anything changed. What was broken in the base before is left as it is.
+    fn mend_dependencies(&mut self) -> Result<bool> {
+        let concerned = |own: &Control, group: &[Relation]| {
+            self.added.contains_key(&own.name) || group.iter().any(|relation| self.added.contains_key(&relation.name))
+        };
+        let groups = self.system.values().flat_map(|own| {
+            own.depends()
+                .filter(|group| concerned(own, group))
+                .map(|group| (own.name.clone(), own.version.clone(), group))
+        });
+        let mut unmet: Vec<_> =
+            groups.filter(|(.., group)| !group.iter().any(|relation| self.is_met(relation))).collect();
+        // What has no alternative goes first, since it often settles what has.
+        if unmet.iter().any(|(.., group)| group.len() == 1) {
+            unmet.retain(|(.., group)| group.len() == 1);
+        }
+        for (name, version, group) in &unmet {
+            if self.system[name].version != *version || group.iter().any(|relation| self.is_met(relation)) {
+                continue;
+            }
+            let is_mended = match self.added.contains_key(name) {
+                true => {
+                    group.iter().any(|relation| self.satisfy(relation))
+                        || self.raise(name, |newer| newer.depends().all(|own| own != *group))
+                }
+                false => {
+                    self.raise(name, |newer| newer.depends().all(|own| own != *group))
+                        || group.iter().any(|relation| self.satisfy(relation))
+                }
+            };
+            if !is_mended {
+                let needs = group.iter().map(ToString::to_string).collect::<Vec<_>>().join(" or ");
+                let have = self
+                    .system
+                    .get(&group[0].name)
+                    .map(|own| format!("; the image has {} {}", own.name, own.version))
+                    .unwrap_or_default();
+                return Err(error!("{name} {version} needs {needs}, which cannot be had{have}")
+                    .help("add a repository that has it, or choose other versions"));
+            }
+        }
+        Ok(!unmet.is_empty())
+    }
+
+    fn mend_conflict(&mut self) -> Result<bool> {
+        let clash = self.system.values().find_map(|own| {
+            let counts = |other: &&Control| {
+                other.name != own.name && (self.added.contains_key(&own.name) || self.added.contains_key(&other.name))
+            };
+            own.excludes().find_map(|relation| {
+                self.system
+                    .values()
+                    .filter(counts)
+                    .find(|other| other.satisfies(&relation))
+                    .map(|other| (own.clone(), relation, other.clone()))
+            })
+        });
+        let Some((own, relation, other)) = clash else { return Ok(false) };
+        if self.raise(&other.name, |newer| !newer.satisfies(&relation))
+            || self.raise(&own.name, |newer| !newer.excludes().any(|excluded| other.satisfies(&excluded)))
+        {
+            return Ok(true);
+        }
+        let error = error!("{} {} cannot be installed with {} {}", own.name, own.version, other.name, other.version);
+        Err(error.help("leave one of them out; mxb never removes a package from the base"))
+    }
+}

@@ -1,0 +1,178 @@
+//! Puts an image together, from the bottom up.
+
+use super::annotations;
+use super::layer::Layer;
+use super::origins::Origins;
+use super::parts::{self, Part};
+use super::stored::{self, Annotations, Stored};
+use super::{Built, base, config, copies, debs, engine, in_docker, locking, shared};
+use crate::apt;
+use crate::base::digest::Digest;
+use crate::base::error::Result;
+use crate::base::text;
+use crate::error;
+use crate::manifest::NodeId;
+use crate::manifest::spec::{Base, ImageSpec};
+use crate::project::{Known, Project};
+use crate::rootfs::RootFs;
+use crate::store::Blob;
+
+/// Docker's limit.
+const MAX_LAYERS: usize = 125;
+
+pub struct Builder<'a> {
+    pub project: &'a Project<'a>,
+    pub id: &'a NodeId,
+    pub spec: &'a ImageSpec,
+    pub image: Stored,
+    pub shared: Option<shared::Cache<'a>>,
+    shareable: Vec<(Digest, Layer)>,
+}
+
+pub fn build(project: &Project<'_>, id: &NodeId, key: &Digest, known: &Known<'_>) -> Result<Built> {
+    project.session.store.memo(key, |built: &Built| built.is_usable(project), || assemble(project, id, *key, known))
+}
+
+/// Brings all that an image takes from the network into the cache: its base's layers, and its Debian packages.
+pub fn fetch(project: &Project<'_>, id: &NodeId) -> Result<()> {
+    let spec = project.manifest.image(id)?;
+    if let Base::Registry(_) = *spec.base {
+        Origins::of(project, id)?.fetch(Builder::start(project, id, id, None)?.image.blobs())?;
+    }
+    let debs: Vec<_> =
+        project.lock.image.get(&id.name).iter().flat_map(|locked| locked.debs()).map(|(_, deb)| deb.clone()).collect();
+    apt::fetch(project.session, &debs, || {
+        let lowest = project.manifest.image_ids(id)?[0];
+        debs::sources(project, id, Some(&Builder::start(project, id, lowest, None)?.survey()?))
+    })
+}
+
+fn assemble(project: &Project<'_>, id: &NodeId, key: Digest, known: &Known<'_>) -> Result<Built> {
+    let (store, mut builder) = (&project.session.store, Builder::start(project, id, id, Some(known))?);
+    let spec = builder.spec;
+    if spec.prebuilt {
+        let manifest = stored::manifest_blob(store, &locking::base_digest(project, id)?)?;
+        return builder.finish(key, manifest);
+    }
+    builder.add_packages(id, spec.apt_scripts)?;
+    let mut copies = copies::gather(project, &[spec], known)?;
+    if copies.reaches_into_base() {
+        copies.fit(&builder.survey()?);
+    }
+    let wheels = spec.wheels.as_ref().map(|wheels| project.wheels(wheels)).transpose()?;
+    let native = wheels.map(|wheels| in_docker::build_native(&builder, wheels)).transpose()?.unwrap_or_default();
+    let wheels = wheels.map(|wheels| wheels.with_native(&native));
+    let room = MAX_LAYERS.saturating_sub(builder.image.layers.len() + spec.steps.len());
+    let parts = parts::divide(wheels, spec.bytecode, &copies, room);
+    if parts.len() > room {
+        let error =
+            error!("the image would have {} layers, and Docker allows {MAX_LAYERS}", MAX_LAYERS - room + parts.len())
+                .at(&spec.base.place);
+        return Err(
+            error.help(format!("use a base with fewer than its {}", text::count(builder.image.layers.len(), "layer")))
+        );
+    }
+    builder.add_parts(&parts)?;
+    config::apply(&mut builder.image.config, spec, wheels.is_some_and(|wheels| wheels.locked.system.is_none()));
+    for step in &spec.steps {
+        in_docker::run_step(&mut builder, step).map_err(|error| error.at(&step.place))?;
+    }
+    if builder.image.layers.is_empty() {
+        return Err(error!("the image would be empty")
+            .at(&project.manifest.node(id).place)
+            .help("give it a `base`, `wheels` or `copy`"));
+    }
+    let manifest = builder.image.save(store, &annotations::of_image(project, id, &copies)?)?;
+    builder.finish(key, manifest)
+}
+
+impl<'a> Builder<'a> {
+    /// Starts the image `id` from the base of `lowest`. Without `known`, that base must not be built from other nodes.
+    fn start(project: &'a Project<'a>, id: &'a NodeId, lowest: &NodeId, known: Option<&Known<'_>>) -> Result<Self> {
+        let (session, below) = (project.session, project.manifest.image(lowest)?);
+        let unknown = || {
+            error!("what a Dockerfile builds is not known while locking")
+                .help("install packages in the Dockerfile, and use the locked interpreter")
+        };
+        let image = match &*below.base {
+            Base::Scratch => Ok(Stored::scratch(below.platform())),
+            Base::Debian(_) => Ok(config::with_shell(Stored::scratch(below.platform()))),
+            Base::Registry(reference) => base::load(session, reference, &locking::base_digest(project, lowest)?),
+            Base::Engine(_) => engine::import(session, &locking::base_digest(project, lowest)?),
+            Base::Image(parent) => Stored::load(&session.store, &known.ok_or_else(unknown)?.require(parent)?),
+            Base::Dockerfile(dockerfile) => {
+                known.ok_or_else(unknown).and_then(|known| in_docker::build_dockerfile(project, id, dockerfile, known))
+            }
+        };
+        let image = image.map_err(|error| error.at(&below.base.place))?;
+        Ok(Self {
+            project,
+            id,
+            spec: project.manifest.image(id)?,
+            image,
+            shared: shared::Cache::of(project)?,
+            shareable: Vec::new(),
+        })
+    }
+
+    /// The lowest base of `id`, with every Debian package that is locked above it. Locking looks at this.
+    pub fn ground(project: &'a Project<'a>, id: &'a NodeId) -> Result<Self> {
+        let ids = project.manifest.image_ids(id)?;
+        let mut this = Self::start(project, id, ids[0], None)?;
+        ids.iter().try_for_each(|id| this.add_packages(id, false))?;
+        Ok(this)
+    }
+
+    /// A builder that goes on from here, for an image that is only a means.
+    pub fn branch(&self) -> Self {
+        Self { image: self.image.clone(), shared: self.shared.clone(), shareable: Vec::new(), ..*self }
+    }
+
+    /// The file system so far. A layer is downloaded only if it has not been read before.
+    pub fn survey(&self) -> Result<RootFs> {
+        let layers: Vec<Blob> = self.image.blobs().collect();
+        Origins::of(self.project, self.id)?
+            .fetch(layers.iter().copied().filter(|layer| !RootFs::has_read(&self.project.session.store, layer)))?;
+        RootFs::read(self.project.session, &layers)
+    }
+
+    /// The image so far, as the id that it has in the Docker engine.
+    pub fn stage(&self) -> Result<Digest> {
+        engine::stage(
+            self.project,
+            self.id,
+            &self.image.clone().save(&self.project.session.store, &Annotations::new())?.digest,
+        )
+    }
+
+    /// Adds the layer of `key`: from the local cache, from the shared one, or else made by `make`.
+    pub fn add_layer(&mut self, key: Digest, contents: &str, make: impl FnOnce(&Self) -> Result<Layer>) -> Result<()> {
+        let store = &self.project.session.store;
+        let found = Layer::cached(store, &key).or_else(|| self.shared.as_ref()?.find(&key));
+        let layer =
+            found.map_or_else(|| store.memo(&key, |layer: &Layer| store.has(&layer.blob), || make(self)), Ok)?;
+        self.shareable.push((key, layer));
+        self.image.push(&layer, contents);
+        Ok(())
+    }
+
+    pub fn add_parts(&mut self, parts: &[Part<'_>]) -> Result<()> {
+        for ((key, layer), part) in
+            parts::build(self.project.session, self.id, parts, self.shared.as_ref())?.into_iter().zip(parts)
+        {
+            self.shareable.extend(part.is_shared().then_some((key, layer)));
+            self.image.push(&layer, &part.describe());
+        }
+        Ok(())
+    }
+
+    fn finish(self, key: Digest, manifest: Blob) -> Result<Built> {
+        let (store, origins) = (&self.project.session.store, Origins::of(self.project, self.id)?);
+        let own: Vec<Blob> = self.image.blobs().filter(|blob| !origins.is_of_base(blob)).collect();
+        let (mut made, borrowed): (Vec<Blob>, Vec<Blob>) = own.iter().partition(|blob| store.has(blob));
+        made.extend([manifest, stored::config_blob(store, &manifest.digest)?]);
+        let borrowed_from = self.shared.filter(|_| !borrowed.is_empty()).map(|cache| cache.repository.to_string());
+        let (layers, size) = (self.image.layers.len(), self.image.blobs().map(|blob| blob.size).sum());
+        Ok(Built { key, manifest, made, shareable: self.shareable, borrowed_from, layers, size })
+    }
+}

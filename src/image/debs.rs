@@ -1,0 +1,93 @@
+//! The layers of an image's Debian packages.
+
+use super::builder::Builder;
+use super::layer::{self, Layer};
+use super::{base, in_docker, locking};
+use crate::apt::{self, Source};
+use crate::base::digest::{Digest, Fields};
+use crate::base::error::Result;
+use crate::base::report::Progress;
+use crate::base::text;
+use crate::lockfile::Deb;
+use crate::manifest::NodeId;
+use crate::manifest::spec::Base;
+use crate::project::Project;
+use crate::rootfs::RootFs;
+use crate::store::Blob;
+
+/// The repositories of an image: its base's, which `root` holds, and those that it and the images below it declare.
+pub fn sources(project: &Project<'_>, id: &NodeId, root: Option<&RootFs>) -> Result<Vec<Source>> {
+    let (session, stack) = (project.session, project.manifest.image_stack(id)?);
+    let mut sources = match (&*stack[0].base, root) {
+        (Base::Debian(release), _) => vec![Source::debian(&session.host, release)?],
+        (_, Some(root)) => Source::of_base(&session.host, &session.store, root, stack[0].platform().architecture())?,
+        _ => Vec::new(),
+    };
+    let mut declared: Vec<Source> = stack
+        .iter()
+        .flat_map(|spec| &spec.apt_repositories)
+        .map(|(name, repository)| Source::declared(name, repository))
+        .collect();
+    declared.sort_by(|a, b| a.label.cmp(&b.label));
+    sources.extend(declared);
+    Ok(sources)
+}
+
+fn key(below: &[String], debs: &[Deb], scripts: bool) -> Digest {
+    Fields::new()
+        .set_list("below", below)
+        .set_list("debs", debs.iter().map(|deb| deb.hash))
+        .set("scripts", scripts)
+        .key("apt-layer/1")
+}
+
+/// The package layers of an image that are in the cache, and a guess at the size of the others.
+pub fn known_layers(project: &Project<'_>, id: &NodeId) -> Result<(Vec<Blob>, u64)> {
+    let (ids, mut blobs, mut unbuilt) = (project.manifest.image_ids(id)?, Vec::new(), 0);
+    let mut below = match &*project.manifest.image(ids[0])?.base {
+        Base::Registry(reference) => {
+            base::load(project.session, reference, &locking::base_digest(project, ids[0])?)?.diff_ids()
+        }
+        _ => Vec::new(),
+    };
+    for (id, locked) in ids.iter().filter_map(|id| Some((id, project.lock.image.get(&id.name)?))) {
+        for (debs, scripts) in [(&locked.debian, false), (&locked.apt, project.manifest.image(id)?.apt_scripts)] {
+            let layer = Layer::cached(&project.session.store, &key(&below, debs, scripts));
+            below.extend(layer.map(|layer| layer.diff_id.to_string()));
+            blobs.extend(layer.map(|layer| layer.blob));
+            // A package is compressed with xz, and a layer only with gzip.
+            unbuilt += if layer.is_none() { debs.iter().map(|deb| deb.size * 3 / 2).sum() } else { 0 };
+        }
+    }
+    Ok((blobs, unbuilt))
+}
+
+impl Builder<'_> {
+    /// Adds the locked packages of `id`. With `scripts`, dpkg installs those of `apt` in a container.
+    pub(super) fn add_packages(&mut self, id: &NodeId, scripts: bool) -> Result<()> {
+        let project = self.project;
+        let Some(locked) = project.lock.image.get(&id.name) else { return Ok(()) };
+        self.add_debs(id, &locked.debian, false)?;
+        self.add_debs(id, &locked.apt, scripts)
+    }
+
+    fn add_debs(&mut self, id: &NodeId, debs: &[Deb], scripts: bool) -> Result<()> {
+        if debs.is_empty() {
+            return Ok(());
+        }
+        let (project, session) = (self.project, self.project.session);
+        let what = text::count(debs.len(), "Debian package");
+        self.add_layer(key(&self.image.diff_ids(), debs, scripts), &what, |this| {
+            let root = this.survey()?;
+            apt::fetch(session, debs, || sources(project, id, Some(&root)))?;
+            let _progress = session.reporter.progress("Unpacking", format!("{what} for {id}"), None);
+            if scripts {
+                return in_docker::install_debs(this, debs);
+            }
+            let scratch = session.store.scratch()?;
+            let (items, folders) = apt::install(session, root, debs, scratch.path())?.finish();
+            let _permit = session.cpu.acquire()?;
+            layer::write_items(&session.store, &items, &folders, &Progress::hidden())
+        })
+    }
+}

@@ -1,0 +1,66 @@
+//! Removes a published image. Only a manifest that has its content tag is taken for one that `mxb` pushed.
+
+use std::collections::BTreeSet;
+
+use super::engine;
+use super::publish::{self, content_tag};
+use crate::base::digest::Digest;
+use crate::base::error::Result;
+use crate::manifest::NodeId;
+use crate::project::Project;
+use crate::remote::registry::Repository;
+
+pub enum Removal<'a> {
+    /// A manifest goes with every tag that names it.
+    Manifest {
+        repository: Repository<'a>,
+        digest: Digest,
+        tags: Vec<String>,
+    },
+    Loaded(String),
+}
+
+/// What the image's names point at now, and the digest that was applied `last`.
+pub fn find<'a>(project: &'a Project<'a>, id: &NodeId, last: Option<Digest>) -> Result<Vec<Removal<'a>>> {
+    let (session, spec, mut removals) = (project.session, project.manifest.image(id)?, Vec::new());
+    for publish::Destination { repository, tags } in publish::destinations(project, spec)? {
+        let all = repository.tags()?;
+        let digests = session.http.pool.map(&all, |tag| repository.digest_of(tag))?;
+        let named = || all.iter().zip(&digests).filter_map(|(tag, digest)| Some((tag, (*digest)?)));
+        let is_ours = |digest: &Digest| all.contains(&content_tag(digest));
+        for (tag, _) in named().filter(|(tag, digest)| tags.contains(tag) && !is_ours(digest)) {
+            session.reporter.warn(format!("{repository}:{tag} stays, because mxb did not push it"));
+        }
+        let doomed = named().filter(|(tag, _)| tags.contains(tag)).map(|(_, digest)| digest).chain(last);
+        for digest in doomed.filter(is_ours).collect::<BTreeSet<_>>() {
+            let mut tags: Vec<String> = named().filter(|(_, own)| *own == digest).map(|(tag, _)| tag.clone()).collect();
+            // The content tag goes last, so that an interrupted removal can be taken up again.
+            tags.sort_by_key(|tag| (*tag == content_tag(&digest), tag.clone()));
+            removals.push(Removal::Manifest { repository: repository.clone(), digest, tags });
+        }
+    }
+    for name in spec.load.iter().map(|name| engine::short_name(&name.reference)) {
+        removals.extend(session.engine()?.inspect(&name)?.map(|_| Removal::Loaded(name)));
+    }
+    Ok(removals)
+}
+
+impl Removal<'_> {
+    pub fn carry_out(&self, project: &Project<'_>) -> Result<()> {
+        match self {
+            Self::Manifest { repository, digest, tags } => repository.delete(digest, tags),
+            Self::Loaded(name) => project.session.engine()?.remove(name),
+        }
+    }
+}
+
+impl std::fmt::Display for Removal<'_> {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Manifest { repository, digest, tags } => {
+                write!(formatter, "{repository}@{digest}, tagged {}", tags.join(", "))
+            }
+            Self::Loaded(name) => write!(formatter, "{name} in Docker"),
+        }
+    }
+}

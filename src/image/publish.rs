@@ -1,0 +1,247 @@
+//! Where an image should be, whether it is there, and putting it there. The registry is asked before a byte moves.
+
+use std::collections::{BTreeMap, HashSet};
+
+use oci_spec::distribution::Reference;
+
+use super::layer::Layer;
+use super::origins::Origins;
+use super::stored::{self, Stored};
+use super::{Built, copies, engine, parts, shared};
+use crate::base::digest::Digest;
+use crate::base::error::Result;
+use crate::base::text;
+use crate::error;
+use crate::manifest::NodeId;
+use crate::manifest::spec::{Base, ImageSpec};
+use crate::project::{Known, Project};
+use crate::remote::google;
+use crate::remote::registry::Repository;
+use crate::store::Blob;
+
+pub struct Destination<'a> {
+    pub repository: Repository<'a>,
+    pub tags: Vec<String>,
+}
+
+/// A tag that only ever names this digest, so that a clean-up policy for untagged images spares it.
+pub fn content_tag(digest: &Digest) -> String {
+    format!("mxb-{}", &digest.hex()[..32])
+}
+
+pub fn destinations<'a>(project: &'a Project<'a>, spec: &ImageSpec) -> Result<Vec<Destination<'a>>> {
+    spec.unset.clone().map_or(Ok(()), Err)?;
+    let mut found: BTreeMap<String, Destination<'a>> = BTreeMap::new();
+    for name in &spec.push {
+        let (mut reference, tag) = (name.reference.clone(), name.reference.tag().unwrap_or("latest").to_owned());
+        if name.is_bare {
+            let google_project = project.manifest.google_project.clone().or_else(|| google::default_project(&project.session.host)).ok_or_else(|| {
+                let help = "write the whole path, give the var `project` a value, or run `gcloud config set project PROJECT`";
+                error!("a bare name goes to gcr.io/<project>, and no project is set").at(&name.place).help(help)
+            })?;
+            let path = format!(
+                "{}/{}",
+                google_project.replace(':', "/"),
+                reference.repository().trim_start_matches("library/")
+            );
+            reference = format!("gcr.io/{path}").parse::<Reference>().map_err(|_| {
+                error!("`gcr.io/{path}` is not an image reference").at(&name.place).help("check the project's id")
+            })?;
+        }
+        let repository = project.session.repository(&reference);
+        let tags =
+            &mut found.entry(repository.to_string()).or_insert(Destination { repository, tags: Vec::new() }).tags;
+        tags.extend((!tags.contains(&tag)).then_some(tag));
+    }
+    Ok(found.into_values().collect())
+}
+
+impl Destination<'_> {
+    /// Each tag that does not name `digest`, and what it names instead. The content tag comes first.
+    fn wrong_tags(&self, project: &Project<'_>, digest: &Digest) -> Result<Vec<(String, Option<Digest>)>> {
+        let tags: Vec<String> = [content_tag(digest)].into_iter().chain(self.tags.iter().cloned()).collect();
+        let found = project.session.http.pool.map(&tags, |tag| self.repository.digest_of(tag))?;
+        Ok(tags.into_iter().zip(found).filter(|(_, found)| *found != Some(*digest)).collect())
+    }
+
+    fn lacking(&self, project: &Project<'_>, blobs: Vec<Blob>) -> Result<Vec<Blob>> {
+        let present = project.session.http.pool.map(&blobs, |blob| self.repository.has_blob(&blob.digest))?;
+        Ok(blobs.into_iter().zip(present).filter(|(_, present)| !present).map(|(blob, _)| blob).collect())
+    }
+
+    /// The bytes of `blobs` that are neither there nor expected to be mounted.
+    fn bytes_to_upload(&self, project: &Project<'_>, origins: &Origins<'_>, blobs: Vec<Blob>) -> Result<u64> {
+        let is_mounted = |blob: &Blob| {
+            origins.find(blob).is_some_and(|origin| self.repository.can_mount_from(origin))
+                && (origins.is_of_base(blob) || !project.session.store.has(blob))
+        };
+        Ok(self.lacking(project, blobs)?.iter().filter(|blob| !is_mounted(blob)).map(|blob| blob.size).sum())
+    }
+}
+
+fn blobs_of(project: &Project<'_>, digest: &Digest) -> Result<Vec<Blob>> {
+    let store = &project.session.store;
+    let mut blobs: Vec<Blob> =
+        Stored::load(store, digest)?.blobs().chain([stored::config_blob(store, digest)?]).collect();
+    blobs.sort_by_key(|blob| std::cmp::Reverse((blob.size, blob.digest)));
+    blobs.dedup();
+    Ok(blobs)
+}
+
+/// Why a built image has to be published, and how many bytes that would upload. No reason means that it need not.
+pub fn observe(project: &Project<'_>, id: &NodeId, built: &Built) -> Result<(Vec<String>, u64)> {
+    let (spec, digest, mut reasons, mut total) = (project.manifest.image(id)?, &built.manifest.digest, Vec::new(), 0);
+    for destination in destinations(project, spec)? {
+        let (repository, wrong) = (&destination.repository, destination.wrong_tags(project, digest)?);
+        // Without its content tag, the image is new there or has been deleted, and the other reasons say enough.
+        for (tag, found) in wrong.iter().skip(usize::from(wrong.len() > 1 && wrong[0].0 == content_tag(digest))) {
+            reasons.push(found.map_or_else(
+                || format!("{repository}:{tag} is missing"),
+                |found| format!("{repository}:{tag} {} -> {}", found.short(), digest.short()),
+            ));
+        }
+        if !wrong.is_empty() {
+            let bytes = destination.bytes_to_upload(project, &Origins::of(project, id)?, blobs_of(project, digest)?)?;
+            reasons.push(format!("{} to upload to {repository}", text::size(bytes)));
+            total += bytes;
+        }
+    }
+    for name in &spec.load {
+        reasons.extend(
+            (!engine::is_loaded(project, &name.reference, digest).map_err(|error| error.at(&name.place))?)
+                .then(|| format!("Docker lacks it as {}", engine::short_name(&name.reference))),
+        );
+    }
+    if let Some(cache) = shared::Cache::of(project)?.filter(|cache| !cache.unoffered(built).is_empty()) {
+        reasons.push(format!(
+            "{} to share with {}",
+            text::count(cache.unoffered(built).len(), "layer"),
+            cache.repository
+        ));
+    }
+    Ok((reasons, total))
+}
+
+/// As [`observe`], for an image that is still to be built. A layer that does not exist yet is judged by its inputs.
+pub fn estimate(project: &Project<'_>, id: &NodeId, known: &Known<'_>) -> Result<(Vec<String>, u64)> {
+    let (spec, store, mut reasons, mut total) = (project.manifest.image(id)?, &project.session.store, Vec::new(), 0);
+    let destinations = destinations(project, spec)?;
+    if !destinations.is_empty() {
+        let (origins, cache) = (Origins::of(project, id)?, shared::Cache::of(project)?);
+        let (mut blobs, mut unbuilt) = (origins.base_blobs(), 0);
+        for spec in project.manifest.image_stack(id)? {
+            let copies = copies::gather_listed(project, spec, known);
+            let wheels = spec.wheels.as_ref().map(|wheels| project.wheels(wheels)).transpose()?;
+            let parts = parts::divide(wheels, spec.bytecode, &copies, usize::MAX);
+            let find = |part: &parts::Part<'_>| {
+                Ok(Layer::cached(store, &part.key())
+                    .or_else(|| cache.as_ref().filter(|_| part.is_shared())?.find(&part.key())))
+            };
+            for (part, layer) in parts.iter().zip(project.session.http.pool.map(&parts, find)?) {
+                blobs.extend(layer.map(|layer| layer.blob));
+                unbuilt += if layer.is_none() { part.likely_size() } else { 0 };
+            }
+        }
+        let (debs, debs_unbuilt) = super::debs::known_layers(project, id)?;
+        blobs.extend(debs);
+        let is_open_ended = project
+            .manifest
+            .image_stack(id)?
+            .iter()
+            .any(|spec| !spec.steps.is_empty() || matches!(*spec.base, Base::Dockerfile(_) | Base::Engine(_)));
+        for destination in destinations {
+            let bytes = unbuilt + debs_unbuilt + destination.bytes_to_upload(project, &origins, blobs.clone())?;
+            let more = if is_open_ended { ", and what Docker makes," } else { "" };
+            reasons.push(format!("about {}{more} to upload to {}", text::size(bytes), destination.repository));
+            total += bytes;
+        }
+    }
+    reasons.extend(
+        spec.load.iter().map(|name| format!("to be loaded into Docker as {}", engine::short_name(&name.reference))),
+    );
+    Ok((reasons, total))
+}
+
+/// Returns how many bytes went up to the image's own repositories.
+pub fn publish(project: &Project<'_>, id: &NodeId, built: &Built) -> Result<u64> {
+    let (spec, digest) = (project.manifest.image(id)?, &built.manifest.digest);
+    let destinations = destinations(project, spec)?;
+    // The shared cache goes first, so that a destination in the same registry can mount from it.
+    shared::Cache::of(project)?.map_or(Ok(()), |cache| cache.offer(built))?;
+    let push_all = || {
+        destinations
+            .iter()
+            .enumerate()
+            .map(|(done, destination)| push(project, id, digest, destination, &destinations[..done]))
+            .sum::<Result<u64>>()
+    };
+    let load_all = || {
+        spec.load.iter().try_for_each(|name| {
+            engine::load_as(project, id, digest, &name.reference).map_err(|error| error.at(&name.place))
+        })
+    };
+    push_all().and_then(|bytes| load_all().map(|()| bytes)).inspect_err(|_| {
+        // The shared cache may have lost a layer. Without the record, the next apply asks it again.
+        if built.borrowed_from.is_some() {
+            project.session.store.forget(&built.key);
+        }
+    })
+}
+
+fn push(
+    project: &Project<'_>,
+    id: &NodeId,
+    digest: &Digest,
+    destination: &Destination<'_>,
+    earlier: &[Destination<'_>],
+) -> Result<u64> {
+    let (session, repository, origins) = (project.session, &destination.repository, Origins::of(project, id)?);
+    repository.prepare_to_push(
+        &[origins.repositories(), earlier.iter().map(|done| done.repository.clone()).collect()].concat(),
+    );
+    let wrong = destination.wrong_tags(project, digest)?;
+    if wrong.is_empty() {
+        return Ok(0);
+    }
+    let send = |blobs: Vec<Blob>| -> Result<u64> {
+        let mount = |blob: &Blob| {
+            for source in earlier
+                .iter()
+                .map(|done| &done.repository)
+                .chain(origins.find(blob))
+                .filter(|source| repository.can_mount_from(source))
+            {
+                if repository.mount(&blob.digest, source)? {
+                    return Ok(None);
+                }
+            }
+            Ok(Some(*blob))
+        };
+        let blobs: Vec<Blob> =
+            session.http.pool.map(&destination.lacking(project, blobs)?, mount)?.into_iter().flatten().collect();
+        origins.fetch(blobs.iter().copied())?;
+        let bytes = blobs.iter().map(|blob| blob.size).sum();
+        let progress =
+            session.reporter.progress("Pushing", format!("{id} to {repository} ({})", text::size(bytes)), Some(bytes));
+        session.http.pool.map(&blobs, |blob| repository.upload(&session.store, *blob, &progress)).map(|_| bytes)
+    };
+    // A registry keeps the blobs of a tagged image, so those of the image that is being replaced need no asking.
+    let replaced = wrong
+        .iter()
+        .filter_map(|(_, found)| blobs_of(project, found.as_ref()?).ok())
+        .flatten()
+        .map(|blob| blob.digest)
+        .collect::<HashSet<_>>();
+    let (assumed, unknown): (Vec<Blob>, Vec<Blob>) =
+        blobs_of(project, digest)?.into_iter().partition(|blob| replaced.contains(&blob.digest));
+    let manifest = stored::read(&session.store, digest)?;
+    let mut bytes = send(unknown)?;
+    for (tag, _) in &wrong {
+        if let Err(error) = repository.put_manifest(tag, &manifest) {
+            let lost = destination.lacking(project, assumed.clone()).unwrap_or_default();
+            bytes += if lost.is_empty() { Err(error) } else { send(lost) }?;
+            repository.put_manifest(tag, &manifest)?;
+        }
+    }
+    Ok(bytes)
+}

@@ -1,0 +1,33 @@
+//! gcloud's settings, read from its files so that gcloud need not run.
+
+use std::path::PathBuf;
+
+use configparser::ini::Ini;
+
+use crate::base::host::Host;
+use crate::base::text;
+
+/// What `gcloud config get project` would print.
+pub fn default_project(host: &Host) -> Option<String> {
+    if let Some(project) = host.variable("CLOUDSDK_CORE_PROJECT") {
+        return Some(project.to_owned());
+    }
+    let folder = host
+        .variable("CLOUDSDK_CONFIG")
+        .map(PathBuf::from)
+        .or_else(|| Some(host.home.as_ref()?.join(".config/gcloud")))?;
+    let active = host
+        .variable("CLOUDSDK_ACTIVE_CONFIG_NAME")
+        .map(str::to_owned)
+        .or_else(|| text::read(&folder.join("active_config")).ok());
+    let mut settings = Ini::new_cs();
+    settings
+        .read(
+            text::read(
+                &folder.join(format!("configurations/config_{}", active.as_deref().unwrap_or("default").trim())),
+            )
+            .ok()?,
+        )
+        .ok()?;
+    settings.get("core", "project")
+}

@@ -1,0 +1,181 @@
+//! Logging in to a registry: Docker's stored credentials and helpers, and the token flow.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Mutex;
+
+use base64::Engine;
+use docker_credential::{CredentialRetrievalError, DockerCredential};
+use reqwest::Method;
+use serde::Deserialize;
+use url::Url;
+
+use super::{is_google, is_loopback};
+use crate::base::error::Context;
+use crate::base::pool::locked;
+use crate::base::secret::Secret;
+use crate::error;
+use crate::remote::http::{self, Attempt, Document, Http};
+
+pub struct Authenticator {
+    host: String,
+    /// What gcloud itself would use in place of its login.
+    google_token: Option<Secret>,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    /// The value of `Authorization`.
+    header: Option<Secret>,
+    scopes: BTreeSet<String>,
+    /// Why there is no login, if a helper said.
+    problem: Option<String>,
+    has_login: bool,
+}
+
+impl Authenticator {
+    pub fn new(host: &str, google_token: Option<Secret>) -> Self {
+        Self { host: host.to_owned(), google_token: google_token.filter(|_| is_google(host)), state: Mutex::default() }
+    }
+
+    pub fn header(&self) -> Option<Secret> {
+        locked(&self.state).header.clone()
+    }
+
+    /// Makes the next token cover `scope` too. A registry declines a mount in silence if the token does not cover its source.
+    pub fn want(&self, scope: String) {
+        let mut state = locked(&self.state);
+        if state.scopes.insert(scope)
+            && state.header.as_ref().is_some_and(|header| header.expose().starts_with("Bearer"))
+        {
+            state.header = None;
+        }
+    }
+
+    /// Whether a login was sent, and what went wrong in getting one.
+    pub fn login_status(&self) -> (bool, Option<String>) {
+        let state = locked(&self.state);
+        (state.has_login, state.problem.clone())
+    }
+
+    /// Answers a challenge to a request that carried `refused`. Of many refused at once, only the first asks again.
+    pub fn renew(&self, http: &Http, challenge: &str, refused: Option<&Secret>) -> Attempt<()> {
+        let mut state = locked(&self.state);
+        if state.header.is_some() && state.header.as_ref() != refused {
+            return Ok(());
+        }
+        // A helper is asked every time, because what it gave an hour ago has expired.
+        let server = if self.host == "index.docker.io" { "https://index.docker.io/v1/" } else { &self.host };
+        let credential = match (docker_credential::get_credential(server), &self.google_token) {
+            (Ok(credential), _) => Some(credential),
+            (_, Some(token)) => {
+                Some(DockerCredential::UsernamePassword("oauth2accesstoken".to_owned(), token.expose().to_owned()))
+            }
+            (Err(problem), None) => {
+                state.problem = describe(&problem);
+                None
+            }
+        };
+        state.has_login = credential.is_some();
+        let basic = match &credential {
+            Some(DockerCredential::UsernamePassword(username, password)) => {
+                let pair = format!("{username}:{}", Secret::new(password).expose());
+                Some(Secret::new(format!("Basic {}", base64::prelude::BASE64_STANDARD.encode(pair))))
+            }
+            _ => None,
+        };
+        let (scheme, parameters) = parse_challenge(challenge);
+        state.header = match parameters.get("realm").filter(|_| scheme.eq_ignore_ascii_case("bearer")) {
+            Some(realm) => self.token(http, realm, parameters.get("service"), &state.scopes, credential, basic)?,
+            None => basic,
+        };
+        Ok(())
+    }
+
+    /// `None` if the token service refuses, which the registry then reports in its own words.
+    fn token(
+        &self,
+        http: &Http,
+        realm: &str,
+        service: Option<&String>,
+        scopes: &BTreeSet<String>,
+        credential: Option<DockerCredential>,
+        basic: Option<Secret>,
+    ) -> Attempt<Option<Secret>> {
+        let realm = Url::parse(realm).context(|| format!("{} names the token service `{realm}`", self.host))?;
+        if realm.scheme() != "https" && !is_loopback(&self.host) {
+            return Err(error!("{} names a token service without TLS, {realm}", self.host)
+                .help("ask its operator to serve it over https")
+                .into());
+        }
+        let mut fields: Vec<(&str, &str)> = service.map(|service| ("service", service.as_str())).into_iter().collect();
+        let joined = scopes.iter().cloned().collect::<Vec<_>>().join(" ");
+        let request = if let Some(DockerCredential::IdentityToken(token)) = &credential {
+            let token = Secret::new(token);
+            let grant = [
+                ("scope", joined.as_str()),
+                ("grant_type", "refresh_token"),
+                ("client_id", "mxb"),
+                ("refresh_token", token.expose()),
+            ];
+            http.request(Method::POST, &realm)?.form(&[&fields[..], &grant].concat())
+        } else {
+            fields.extend(scopes.iter().map(|scope| ("scope", scope.as_str())));
+            http::authorize(http.request(Method::GET, &realm)?.query(&fields), basic.as_ref())
+        };
+        #[derive(Deserialize)]
+        struct Grant {
+            token: Option<String>,
+            access_token: Option<String>,
+        }
+        let answer = Document::read(http::send(request)?)?;
+        let grant = serde_json::from_slice::<Grant>(&answer.body).ok().filter(|_| answer.status.is_success());
+        Ok(grant
+            .and_then(|grant| grant.token.or(grant.access_token))
+            .map(|token| Secret::new(format!("Bearer {}", Secret::new(token).expose()))))
+    }
+}
+
+fn describe(problem: &CredentialRetrievalError) -> Option<String> {
+    match problem {
+        CredentialRetrievalError::NoCredentialConfigured | CredentialRetrievalError::ConfigNotFound => None,
+        CredentialRetrievalError::HelperFailure { stdout, .. } if stdout.contains("credentials not found") => None,
+        CredentialRetrievalError::HelperFailure { helper, stderr, .. } => {
+            Some(format!("the credential helper `{helper}` failed: {}", stderr.trim()))
+        }
+        CredentialRetrievalError::HelperCommunicationError => {
+            Some("the credential helper in Docker's config.json could not be started".to_owned())
+        }
+        _ => Some("Docker's config.json, or its credential helper's answer, could not be read".to_owned()),
+    }
+}
+
+/// Splits `Bearer realm="…",scope="a,b"` into its scheme and parameters.
+fn parse_challenge(challenge: &str) -> (&str, HashMap<String, String>) {
+    let (scheme, mut rest) = challenge.split_once(' ').unwrap_or((challenge, ""));
+    let mut parameters = HashMap::new();
+    while let Some((name, tail)) = rest.split_once('=') {
+        let (value, tail) = match tail.strip_prefix('"') {
+            Some(quoted) => quoted.split_once('"').unwrap_or((quoted, "")),
+            None => tail.split_once(',').unwrap_or((tail, "")),
+        };
+        parameters.insert(name.trim_matches([',', ' ']).to_ascii_lowercase(), value.to_owned());
+        rest = tail;
+    }
+    (scheme, parameters)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_quoted_parameter_may_hold_commas() {
+        let (scheme, parameters) =
+            parse_challenge(r#"Bearer realm="https://example.com/t",scope="repository:a:pull,push", service=s"#);
+        assert_eq!(
+            (scheme, parameters["scope"].as_str(), parameters["service"].as_str()),
+            ("Bearer", "repository:a:pull,push", "s")
+        );
+    }
+}

@@ -1,0 +1,138 @@
+//! Changing a repository. Each blob goes up whole, because Artifact Registry takes no chunks.
+
+use reqwest::{Method, StatusCode, header};
+use url::Url;
+
+use super::Repository;
+use crate::base::digest::Digest;
+use crate::base::error::{Context, Result};
+use crate::base::report::Progress;
+use crate::error;
+use crate::remote::http::{Attempt, Document, Failure};
+use crate::remote::upload::Upload;
+use crate::store::{Blob, Store};
+
+impl Repository<'_> {
+    fn want(&self, actions: &str) {
+        self.connection.authenticator.want(format!("repository:{}:{actions}", self.connection.name));
+    }
+
+    /// Says up front what will be asked, so that one token serves for all of it.
+    pub fn prepare_to_push(&self, mount_sources: &[Repository<'_>]) {
+        self.want("pull,push");
+        for source in mount_sources.iter().filter(|source| self.can_mount_from(source)) {
+            self.connection.authenticator.want(format!("repository:{}:pull", source.connection.name));
+        }
+    }
+
+    pub fn can_mount_from(&self, source: &Repository<'_>) -> bool {
+        source.connection.host == self.connection.host && source.connection.name != self.connection.name
+    }
+
+    /// Links a blob that another repository of this registry has. False if the registry declines.
+    pub fn mount(&self, digest: &Digest, source: &Repository<'_>) -> Result<bool> {
+        let query = [("mount", digest.to_string()), ("from", source.connection.name.clone())];
+        let attempt = || {
+            self.send(&Method::POST, "blobs/uploads/", |request| {
+                request.query(&query).header(header::CONTENT_LENGTH, 0)
+            })
+        };
+        Ok(self.http.retry(attempt).context(|| format!("cannot push to {self}"))?.status() == StatusCode::CREATED)
+    }
+
+    fn open_upload(&self) -> Attempt<Url> {
+        let response =
+            self.send(&Method::POST, "blobs/uploads/", |request| request.header(header::CONTENT_LENGTH, 0))?;
+        let location =
+            response.headers().get(header::LOCATION).and_then(|value| response.url().join(value.to_str().ok()?).ok());
+        match location {
+            Some(location) if response.status().is_success() => Ok(location),
+            _ => Err(self.refuse(response, true)),
+        }
+    }
+
+    pub fn upload(&self, store: &Store, blob: Blob, progress: &Progress) -> Result<()> {
+        let upload = Upload::new(store.blob_path(&blob.digest), blob.size, progress);
+        let attempt = || {
+            let mut url = self.open_upload()?;
+            // The location's own query may be signed, so it is added to and not rebuilt.
+            url.set_query(Some(
+                &url.query()
+                    .into_iter()
+                    .chain([format!("digest={}", blob.digest).as_str()])
+                    .collect::<Vec<_>>()
+                    .join("&"),
+            ));
+            let sent = self.authorization_for(&url);
+            let answer = upload.put(self.http, &url, sent.as_ref())?;
+            match answer.status {
+                status if status.is_success() => Ok(()),
+                status
+                    if self.answer_challenge(&url, status, &answer.headers, sent.as_ref())?
+                        || status == StatusCode::NOT_FOUND =>
+                {
+                    Err(Failure::Transient {
+                        error: self.refusal(status, &answer.body, true),
+                        wait: Some(std::time::Duration::ZERO),
+                    })
+                }
+                status => Err(self.refusal(status, &answer.body, true).into()),
+            }
+        };
+        self.http.retry(attempt).or_else(|error| {
+            crate::base::process::check_interrupt()?;
+            store.verify(&blob.digest).and(Err(error.within(format!("cannot push to {self}"))))
+        })
+    }
+
+    pub fn put_manifest(&self, reference: &str, bytes: &[u8]) -> Result<()> {
+        let kind = serde_json::from_slice::<serde_json::Value>(bytes)?["mediaType"]
+            .as_str()
+            .unwrap_or("application/vnd.oci.image.manifest.v1+json")
+            .to_owned();
+        let attempt = || {
+            let response = self.send(&Method::PUT, &format!("manifests/{reference}"), |request| {
+                request.header(header::CONTENT_TYPE, &kind).body(bytes.to_vec())
+            })?;
+            match Document::read(response)? {
+                answer if answer.status.is_success() => Ok(()),
+                // While another client pushes the same blob, some registries lose sight of it for a moment.
+                answer if String::from_utf8_lossy(&answer.body).contains("BLOB_UNKNOWN") => {
+                    Err(Failure::transient(self.refusal(answer.status, &answer.body, true)))
+                }
+                answer => Err(self.refusal(answer.status, &answer.body, true).into()),
+            }
+        };
+        self.http.retry(attempt).context(|| format!("cannot push {self}:{reference}"))
+    }
+
+    /// Deletes a manifest and its tags. Artifact Registry wants the tags gone first; other registries cannot delete one by itself.
+    pub fn delete(&self, digest: &Digest, tags: &[String]) -> Result<()> {
+        self.want("pull,push,delete");
+        let delete = |reference: &str, optional: bool| {
+            self.http.retry(|| {
+                match self.send(&Method::DELETE, &format!("manifests/{reference}"), |request| request)? {
+                    response if response.status().is_success() || response.status() == StatusCode::NOT_FOUND => Ok(()),
+                    response
+                        if optional
+                            && matches!(
+                                response.status(),
+                                StatusCode::BAD_REQUEST | StatusCode::METHOD_NOT_ALLOWED
+                            ) =>
+                    {
+                        Ok(())
+                    }
+                    response => Err(self.refuse(response, true)),
+                }
+            })
+        };
+        let deleted =
+            tags.iter().try_for_each(|tag| delete(tag, true)).and_then(|()| delete(&digest.to_string(), false));
+        deleted
+            .and_then(|()| {
+                self.digest_of(&digest.to_string())?
+                    .map_or(Ok(()), |_| Err(error!("it is still there").help("run the command again")))
+            })
+            .context(|| format!("cannot delete {self}@{digest}"))
+    }
+}
