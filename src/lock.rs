@@ -25,6 +25,8 @@ pub struct Options {
     pub as_of: Option<Timestamp>,
     /// Drop the sections of nodes that have left the manifest.
     pub prune: bool,
+    /// Note a node that cannot be locked in [`Project::unlocked`], and go on with the others.
+    pub keep_going: bool,
 }
 
 /// What `--upgrade` and `--as-of` set free.
@@ -42,8 +44,10 @@ pub fn update<'a>(tools: &'a Tools<'a>, nodes: &[NodeId], options: &Options) -> 
     let freed = Freed::new(manifest, &project.lock, nodes, options)?;
     let mut stale = if options.prune { orphans(manifest, &project.lock) } else { Vec::new() };
     for id in nodes {
-        if fingerprint(&project, id).context(|| id)? != stored_fingerprint(&project.lock, id) {
-            stale.push(id.clone());
+        match fingerprint(&project, id).context(|| id) {
+            Ok(wanted) if wanted == stored_fingerprint(&project.lock, id) => {}
+            Ok(_) => stale.push(id.clone()),
+            Err(error) => pass_over(&mut project, id, error, options)?,
         }
     }
     if stale.is_empty() && options.upgrade.is_none() && options.as_of.is_none() {
@@ -56,9 +60,18 @@ pub fn update<'a>(tools: &'a Tools<'a>, nodes: &[NodeId], options: &Options) -> 
     let old = Lock::read(&manifest.lockfile)?;
     project.lock = old.clone();
     orphans(manifest, &old).iter().filter(|_| options.prune).for_each(|id| remove(&mut project.lock, id));
-    nodes
-        .iter()
-        .try_for_each(|id| refresh(&mut project, id, &freed, options.as_of).context(|| format!("cannot lock {id}")))?;
+    for id in nodes {
+        let outcome = require_grounds(&project, id)
+            .and_then(|()| refresh(&mut project, id, &freed, options.as_of).context(|| format!("cannot lock {id}")));
+        if let Err(error) = outcome {
+            // An image's section is written in stages, and half of one would pass for current.
+            if id.kind == Kind::Image {
+                project.lock.image.remove(&id.name);
+                project.lock.image.extend(old.image.get(&id.name).map(|section| (id.name.clone(), section.clone())));
+            }
+            pass_over(&mut project, id, error, options)?;
+        }
+    }
     let changes = diff::changes(&old, &project.lock);
     if project.lock != old {
         if options.locked {
@@ -70,6 +83,24 @@ pub fn update<'a>(tools: &'a Tools<'a>, nodes: &[NodeId], options: &Options) -> 
         project.lock.write(&manifest.lockfile)?;
     }
     Ok((project, changes))
+}
+
+fn pass_over(project: &mut Project<'_>, id: &NodeId, error: Error, options: &Options) -> Result<()> {
+    if !options.keep_going || error.is(Class::Interrupted) {
+        return Err(error);
+    }
+    project.unlocked.insert(id.clone(), error);
+    Ok(())
+}
+
+/// Fails if `id` has been passed over, or a node whose section goes into its own.
+fn require_grounds(project: &Project<'_>, id: &NodeId) -> Result<()> {
+    let grounds: Vec<&NodeId> = match &project.manifest.node(id).spec {
+        Spec::Wheels(spec) => project.manifest.graph.dependencies(id).chain(&spec.system_image).collect(),
+        Spec::Image(spec) => spec.parent().into_iter().collect(),
+        _ => Vec::new(),
+    };
+    [id].into_iter().chain(grounds).try_for_each(|id| project.require_locked(id))
 }
 
 /// Wheels that use a base's Python are locked after that base, although its image depends on them.

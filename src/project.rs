@@ -7,7 +7,7 @@ use std::sync::Mutex;
 use serde::{Deserialize, Serialize};
 
 use crate::base::digest::{Digest, Fields};
-use crate::base::error::Result;
+use crate::base::error::{Error, Result};
 use crate::base::pool::locked;
 use crate::error;
 use crate::lockfile::Lock;
@@ -21,6 +21,8 @@ pub struct Project<'a> {
     pub session: &'a Session<'a>,
     pub manifest: &'a Manifest,
     pub lock: Lock,
+    /// Why each node that `--keep-going` passed over could not be locked. Its section is absent or stale.
+    pub unlocked: HashMap<NodeId, Error>,
     pub python: &'a Tools<'a>,
     /// The local sources that have been scanned, by digest. A plan does not store them.
     pub scanned: Mutex<HashMap<Digest, Tree>>,
@@ -28,7 +30,12 @@ pub struct Project<'a> {
 
 impl<'a> Project<'a> {
     pub fn new(python: &'a Tools<'a>, lock: Lock) -> Self {
-        Self { session: python.session, manifest: python.manifest, lock, python, scanned: Mutex::default() }
+        let (session, manifest) = (python.session, python.manifest);
+        Self { session, manifest, lock, unlocked: HashMap::new(), python, scanned: Mutex::default() }
+    }
+
+    pub fn require_locked(&self, id: &NodeId) -> Result<()> {
+        self.unlocked.get(id).cloned().map_or(Ok(()), Err)
     }
 
     pub fn wheels<'b>(&'b self, id: &'b NodeId) -> Result<Wheels<'b>> {

@@ -115,6 +115,7 @@ impl Applier<'_> {
 
     fn bring_up_to_date(&self, id: &NodeId, known: &mut Known<'_>, rerun: bool, outcome: &mut Outcome) -> Result<()> {
         let (project, reporter) = (self.project, self.project.session.reporter);
+        project.require_locked(id)?;
         let is_run = id.kind == Kind::Run;
         let _slot = is_run.then(|| self.run_slots.acquire()).transpose()?;
         if self.failed.load(Ordering::SeqCst) && !self.options.keep_going {

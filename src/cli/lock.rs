@@ -43,6 +43,7 @@ pub fn run(invocation: &Invocation<'_>, arguments: &Lock) -> Result<()> {
         upgrade: arguments.upgrade.clone(),
         as_of: arguments.as_of,
         prune: arguments.targets.is_empty(),
+        keep_going: false,
     };
     let (project, changes) = lock::update(invocation.tools, &selection.nodes, &options)?;
     // Even a lock with nothing in it is written, so that there is a file to commit.

@@ -67,7 +67,12 @@ struct Invocation<'a> {
 impl Invocation<'_> {
     /// The project, with the lock brought up to date for `selection`.
     fn project(&self, selection: &Selection) -> Result<Project<'_>> {
-        let options = crate::lock::Options { locked: self.global.locked, ..Default::default() };
+        self.project_with(selection, false)
+    }
+
+    /// With `keep_going`, a node that cannot be locked fails only when it is applied.
+    fn project_with(&self, selection: &Selection, keep_going: bool) -> Result<Project<'_>> {
+        let options = crate::lock::Options { locked: self.global.locked, keep_going, ..Default::default() };
         let (project, changes) = crate::lock::update(self.tools, &selection.nodes, &options)?;
         lock::announce(self.session.reporter, &changes);
         Ok(project)

@@ -84,7 +84,7 @@ fn describe(step: &Step) -> Vec<String> {
 pub fn apply(invocation: &Invocation<'_>, arguments: &Apply) -> Result<()> {
     let targets = &arguments.targets.targets;
     let selection = invocation.manifest.select(targets)?;
-    let project = invocation.project(&selection)?;
+    let project = invocation.project_with(&selection, arguments.keep_going)?;
     let outcomes = apply::apply(
         &project,
         &selection,
