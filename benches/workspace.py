@@ -22,7 +22,8 @@ class Workspace:
         require(binary.is_file(), f"there is no {binary}; run `cargo build --release`")
         self.binary, self.folder, self.cache = binary.resolve(), folder.resolve(), cache.resolve()
         self.folder.mkdir(parents=True, exist_ok=True)
-        self.locked = tomllib.loads((REPOSITORY / LOCK).read_text())["wheels"]["tpu"]
+        lock = tomllib.loads((REPOSITORY / LOCK).read_text())
+        self.locked, self.debs = lock["wheels"]["tpu"], lock["image"]["tpu"]["debian"]
 
     def mxb(self, *arguments: str, cache: Path | None = None) -> Command:
         return ["env", f"MXB_CACHE_DIR={cache or self.cache}", self.binary, *arguments]
@@ -60,7 +61,7 @@ class Workspace:
     def downloads(self) -> dict[str, Path]:
         """Each file that the lock names, by its name, in the cache."""
         run(self.mxb("fetch", "--locked"), self.example("fetch"))
-        files = self.locked["interpreter"] + self.locked["package"]
+        files = self.locked["interpreter"] + self.locked["package"] + self.debs
         return {file["file"]: self.cache / "v1/blobs" / file["hash"].removeprefix("sha256:") for file in files}
 
     @cached_property

@@ -17,6 +17,7 @@ mod pins;
 mod ranges;
 mod requirements;
 mod resolve;
+mod section;
 mod system;
 mod target;
 mod uv;
@@ -27,7 +28,8 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
 pub use inputs::Inputs;
-pub use resolve::{Policy, resolve};
+pub use resolve::Policy;
+pub use section::resolve;
 pub use system::SystemPython;
 
 use crate::base::digest::{Digest, Fields};

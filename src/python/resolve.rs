@@ -1,4 +1,4 @@
-//! Resolves a `[wheels]` node into its section of the lock.
+//! Chooses the packages of a `[wheels]` node.
 //!
 //! `mxb` itself chooses what is pinned or given by address, and uv chooses the rest around that.
 
@@ -7,21 +7,17 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use jiff::Timestamp;
 use pep508_rs::{MarkerTree, VersionOrUrl};
 
-use super::conda::{self, System};
+use super::Wheels;
 use super::index::Index;
-use super::inputs::{Inputs, build_settings, folder_files};
+use super::inputs::Inputs;
 use super::locate::is_later;
 use super::ranges::{Demands, extra_names};
-use super::system::SystemPython;
 use super::target::{Target, normalize};
 use super::uv::{self, Answer, Question};
-use super::{Tools, Wheels};
-use crate::base::digest::Digest;
-use crate::base::error::{Error, Placed, Result};
+use crate::base::error::{Placed, Result};
 use crate::base::requirement::{Direct, Named, Requirement, bracketed};
 use crate::base::text;
-use crate::lockfile::{Lock, LockedWheels, Package};
-use crate::manifest::NodeId;
+use crate::lockfile::Package;
 use crate::{bail, error};
 
 /// Each round can only add extras or exclude versions, and real manifests settle in two or three.
@@ -41,11 +37,11 @@ impl Policy {
         normalize(name)
     }
 
-    fn names(&self, name: &str) -> bool {
+    pub(super) fn names(&self, name: &str) -> bool {
         self.upgrade.iter().any(|named| named == name)
     }
 
-    fn frees(&self, name: &str) -> bool {
+    pub(super) fn frees(&self, name: &str) -> bool {
         self.upgrade_all || self.names(name)
     }
 }
@@ -56,107 +52,12 @@ pub(super) struct Resolver<'a> {
     pub policy: &'a Policy,
     /// The old lock's packages whose files still suit the target.
     pub previous: Vec<&'a Package>,
-    preferences: Vec<String>,
+    /// `name==version`, for uv to keep where it still fits.
+    pub preferences: Vec<String>,
 }
 
 /// Packages by name.
-type Packages = BTreeMap<String, Package>;
-
-pub fn resolve(
-    tools: &Tools<'_>,
-    lock: &Lock,
-    id: &NodeId,
-    fingerprint: Digest,
-    policy: &Policy,
-    system: Option<&SystemPython>,
-) -> Result<LockedWheels> {
-    let (session, spec, old) = (tools.session, tools.manifest.wheels(id)?, lock.wheels.get(&id.name));
-    let mut inputs = Inputs::gather(tools, lock, spec, true)?;
-    inputs.warn_of_ignored(tools, id);
-    let (platform, glibc) = (spec.platform(), format!("2.{}", spec.glibc));
-    let is_version =
-        |version: &str, wanted: &str| wanted.is_empty() || format!("{version}.").starts_with(&format!("{wanted}."));
-    if let Some(system) = system.filter(|system| !is_version(&system.version, &spec.python)) {
-        return Err(error!("the base has Python {}", system.version)
-            .at(&spec.python.place)
-            .help("correct `python`, or leave it out"));
-    }
-    let wanted = system.map_or(&*spec.python, |system| &system.version);
-    let same_target =
-        old.filter(|old| old.platform == platform && old.glibc == glibc && is_version(&old.python, wanted));
-    let interpreter = match same_target.filter(|old| !policy.frees("python") && old.system.is_none()) {
-        _ if system.is_some() => Vec::new(),
-        Some(old) => old.interpreter.clone(),
-        None => conda::solve_python(session, wanted, System::of(platform, spec.glibc), policy.as_of)
-            .map_err(|error| error.at(&spec.python.place))?,
-    };
-    let python =
-        interpreter.iter().find(|package| package.name == "python").map_or(wanted, |package| &package.version).clone();
-    let resolver = format!("uv {}", uv::VERSION);
-    let mut locked = LockedWheels {
-        fingerprint,
-        python,
-        platform,
-        glibc,
-        resolution: spec.resolution.to_owned(),
-        resolver,
-        requested: Vec::new(),
-        interpreter,
-        system: system.map(|system| system.settle(&mut Packages::new())),
-        packages: Vec::new(),
-    };
-
-    // What lies in a folder is the user's latest word, so nothing of those packages is carried over.
-    let in_folders: BTreeSet<String> =
-        folder_files(tools, spec)?.into_iter().map(|(_, file)| file.name.package).collect();
-    let carried = |package: &&Package| !in_folders.contains(&package.name) && !policy.names(&package.name);
-    let same_build = |package: &&Package| {
-        let declared = spec.metadata.contains_key(&package.name);
-        package.build.as_ref().is_none_or(|build| {
-            build.settings == build_settings(spec)
-                && (declared || build.native || build.wheel.is_some())
-                && old.is_some_and(|old| old.interpreter == locked.interpreter)
-        })
-    };
-    let preferred = old
-        .filter(|old| old.resolution == spec.resolution && !policy.upgrade_all)
-        .into_iter()
-        .flat_map(|old| &old.packages);
-    let (mut wheels, target) = (
-        Wheels { tools, session, id, spec, locked: &locked, lock, native: None },
-        Target::new(&locked.python, platform, spec.glibc)?,
-    );
-    let constrained = system.map(|system| system.constrain(&wheels, &target, &mut inputs)).transpose()?;
-    wheels.spec = constrained.as_ref().unwrap_or(spec);
-    let resolver = Resolver {
-        wheels,
-        target,
-        policy,
-        previous: same_target.into_iter().flat_map(|old| &old.packages).filter(carried).filter(same_build).collect(),
-        preferences: preferred
-            .filter(carried)
-            .filter(|package| package.pin.is_none())
-            .map(|package| format!("{}=={}", package.name, package.version))
-            .collect(),
-    };
-    let progress = session.reporter.progress("Resolving", id, None);
-    let advise =
-        |error: Error| system.and_then(|system| system.advice(&error.to_string())).into_iter().fold(error, Error::help);
-    let (requested, mut packages) = resolver.run(&inputs).map_err(advise)?;
-    let system = system.map(|system| system.settle(&mut packages));
-    drop(progress);
-    inputs.warn_of_unlisted_hashes(tools, id, &resolver.target, &packages);
-    for package in packages.values().filter(|package| !package.overrides.is_empty()) {
-        session.reporter.warn(format!(
-            "{id} locks {} {} as you ask, although {}",
-            package.name,
-            package.version,
-            text::list(&package.overrides, 3)
-        ));
-    }
-    (locked.requested, locked.packages) = (requested.into_iter().collect(), packages.into_values().collect());
-    Ok(LockedWheels { system, ..locked })
-}
+pub type Packages = BTreeMap<String, Package>;
 
 impl Resolver<'_> {
     /// A package's old entry, unless it is to be upgraded.
@@ -168,7 +69,7 @@ impl Resolver<'_> {
         self.policy.as_of.filter(|_| self.policy.frees(name))
     }
 
-    fn run(&self, inputs: &Inputs) -> Result<(BTreeSet<String>, Packages)> {
+    pub fn run(&self, inputs: &Inputs) -> Result<(BTreeSet<String>, Packages)> {
         let mut chosen: Packages =
             self.choose_pins()?.into_iter().map(|package| (package.name.clone(), package)).collect();
         let roots = self.take_directs(&inputs.requirements, true, &mut chosen)?;

@@ -21,7 +21,7 @@ make_debian_image() {
   need example
   need servers
   copy_example
-  sed "s|^base = \"scratch\".*|base = \"$PLAIN_REGISTRY/debian:base\"|" maxtext.toml.example >maxtext.toml
+  sed "s|^base = .*|base = \"$PLAIN_REGISTRY/debian:base\"|" maxtext.toml.example >maxtext.toml
   boxed "$MXB" lock
   boxed "$MXB" export --locked image.tpu --oci layout
 }

@@ -1,0 +1,202 @@
+"""Building and pushing the example with 45 MB of source, against Docker and against a pipeline by hand."""
+
+import hashlib
+import shutil
+import time
+import tomllib
+import zipfile
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from measure import Command, Comparison, Contender, Result, Sample, Target, duration, measure, require, run
+from rig import REGISTRY, Rig, started
+from workspace import LOCK, MANIFEST, REQUIREMENT, Workspace, empty, link
+
+# Docker takes minutes, so it gets this many rounds and the others three times as many.
+ROUNDS = 1
+BASE, IMAGE = f"{REGISTRY}/base:1", f"{REGISTRY}/image:latest"
+PINNED, NEW_VERSION = "tqdm", "4.67.1"
+EDITED = "src/maxtext/trainers/pre_train/train.py"
+COLD, EDIT, NOTHING, PIN = JOBS = (
+    "Cold build and push",
+    "One source file changes",
+    "Nothing changes",
+    "One small pin changes",
+)
+
+# Like python:3.12-slim with uv. The peers install into its Python; mxb brings its own, and pays for that layer.
+BASE_MANIFEST = f"""
+[wheels.tpu]
+python = "3.12"
+requirements = ["uv=={{uv}}"]
+[image.tpu]
+base = {{{{ debian = "bookworm" }}}}
+wheels = "tpu"
+push = ["{BASE}"]
+"""
+
+OURS = f"""
+[source.code]
+path = "src"
+[wheels.tpu]
+python = "3.12"
+requirements = ["{REQUIREMENT}"]
+resolution = "lowest"
+{{pin}}
+[image.tpu]
+base = "{BASE}"
+wheels = "tpu"
+copy = [{{{{ source = "code", to = "/deps/src" }}}}]
+push = ["{IMAGE}"]
+"""
+
+DOCKERFILE = f"""
+FROM {BASE}
+RUN --mount=type=bind,source=wheels,target=/wheels \\
+    uv pip install --system --no-cache --no-deps --no-index /wheels/*.whl
+COPY src /deps/src
+"""
+DOCKER = f"docker build --quiet --network none --tag {IMAGE} . && docker push --quiet {IMAGE}"
+
+HAND_WHEELS = """
+rm -rf root
+"$1" pip install --quiet --no-config --cache-dir cache --python "$2" --no-deps --no-index wheels/*.whl \\
+  --target root/opt/python/lib/python3.12/site-packages
+tar -C root -cf - . | zstd --quiet --force -T2 -o wheels.tar.zst
+"""
+HAND_SOURCE = "tar -cf - --transform 's,^,deps/,' src | zstd --quiet --force -T2 -o src.tar.zst\n"
+# With the wheels' layer in an image of its own, an edit need not read it again.
+HAND_COLD = f"""
+crane append --base {BASE} --new_layer wheels.tar.zst --new_tag {REGISTRY}/image:wheels
+"""
+HAND_TOP = f"crane append --base {REGISTRY}/image:wheels --new_layer src.tar.zst --new_tag {IMAGE}"
+
+
+@dataclass
+class Tool:
+    name: str
+    # A job that is absent cannot be done with this tool.
+    commands: dict[str, Command]
+    reset: Callable[[], object]
+    samples: dict[str, list[Sample]] = field(default_factory=dict)
+    uploaded: dict[str, int] = field(default_factory=dict)
+
+    def result(self, job: str) -> Result:
+        return Result(f"{self.name} ({self.uploaded[job] / 1e6:.1f} MB up)", self.samples[job])
+
+
+class Inputs:
+    """The same wheels and source for every tool, before and after the pin."""
+
+    def __init__(self, workspace: Workspace, rig: Rig) -> None:
+        self.workspace, self.project = workspace, workspace.folder / "publish"
+        base = workspace.example("publish-base")
+        (base / MANIFEST).write_text(BASE_MANIFEST.format(uv=workspace.locked["resolver"].split()[1]))
+        run(workspace.mxb("fetch"), base)
+        run([*rig.prefix, *workspace.mxb("apply", "--locked")], base)
+        self.versions = [self.lock(rig, pin) for pin in ("", f'pins.{PINNED} = "{NEW_VERSION}"')]
+        packages = tomllib.loads(self.versions[1][1])["wheels"]["tpu"]["package"]
+        self.new_wheel = next(package for package in packages if package["name"] == PINNED)
+
+    def lock(self, rig: Rig, pin: str) -> tuple[str, str]:
+        project = self.workspace.example("publish")
+        (project / "src").mkdir(exist_ok=True)
+        (project / MANIFEST).write_text(OURS.format(pin=pin))
+        run(self.workspace.mxb("fetch", "wheels.tpu"), project)
+        run([*rig.prefix, *self.workspace.mxb("lock")], project)
+        return (project / MANIFEST).read_text(), (project / LOCK).read_text()
+
+    def new_blob(self) -> Path:
+        return self.workspace.cache / "v1/blobs" / str(self.new_wheel["hash"]).removeprefix("sha256:")
+
+    def write(self, version: int) -> None:
+        (self.project / LOCK).parent.mkdir(exist_ok=True)
+        for name, text in zip((MANIFEST, LOCK), self.versions[version], strict=True):
+            (self.project / name).write_text(text)
+
+    def prepare(self, job: str) -> None:
+        if job == COLD:
+            wheels = empty(empty(self.project) / "wheels")
+            for wheel in self.workspace.wheels:
+                link(wheel, wheels / wheel.name).read_bytes()
+            shutil.unpack_archive(next(wheels.glob("maxtext-*")), self.project / "src", "zip")
+            (self.project / "Dockerfile").write_text(DOCKERFILE)
+            self.write(0)
+            # mxb hashes a file again while it is fresh enough to change unseen, and a checkout is older than that.
+            time.sleep(3)
+        elif job == EDIT:
+            with (self.project / EDITED).open("a") as file:
+                file.write("# edited\n")
+        elif job == PIN:
+            next((self.project / "wheels").glob(f"{PINNED}-*")).unlink()
+            link(self.new_blob(), self.project / "wheels" / self.new_wheel["file"])
+            self.write(1)
+
+
+def floor(wheels: Sequence[Path]) -> float:
+    """The CPU seconds of inflating and hashing every file once, with zlib and OpenSSL."""
+    start = time.process_time()
+    for wheel in wheels:
+        with zipfile.ZipFile(wheel) as archive:
+            for entry in archive.infolist():
+                digest = hashlib.sha256()
+                with archive.open(entry) as file:
+                    while piece := file.read(1 << 20):
+                        digest.update(piece)
+    return time.process_time() - start
+
+
+def compare(workspace: Workspace, rounds: int) -> Iterator[Comparison]:
+    with started(workspace.folder) as rig:
+        inputs, cache = Inputs(workspace, rig), workspace.folder / "publish-cache"
+        rig.keep_registry()
+
+        def reset_ours() -> None:
+            workspace.fill_with_downloads(cache)
+            link(inputs.new_blob(), cache / "v1/blobs" / inputs.new_blob().name)
+
+        apply = [*rig.prefix, *workspace.mxb("apply", "--locked", cache=cache)]
+        whole = rig.bash(HAND_WHEELS + HAND_SOURCE + HAND_COLD + HAND_TOP, workspace.uv, workspace.python)
+        forget = rig.bash(f"docker system prune --all --force && docker pull {BASE}")
+        ours = Tool("mxb", dict.fromkeys(JOBS, apply), reset_ours)
+        hand = Tool("uv, tar, zstd and crane", {COLD: whole, EDIT: rig.bash(HAND_SOURCE + HAND_TOP)}, lambda: None)
+        docker = Tool("Docker BuildKit with uv", dict.fromkeys(JOBS, rig.bash(DOCKER)), lambda: run(forget, rig.state))
+        for tool in [ours, hand, docker, ours, hand, ours, hand] * rounds:
+            rig.reset_registry()
+            tool.reset()
+            for job, command in tool.commands.items():
+                inputs.prepare(job)
+                before = rig.stored_bytes()
+                tool.samples.setdefault(job, []).append(measure(Contender(tool.name, command, inputs.project)))
+                tool.uploaded[job] = rig.stored_bytes() - before
+                require((tool.uploaded[job] == 0) == (job == NOTHING), f"{tool.name} pushed wrongly in: {job}")
+        empty(cache)
+        empty(inputs.project)
+    yield from judge(ours, hand, docker, floor(workspace.wheels))
+
+
+def judge(ours: Tool, hand: Tool, docker: Tool, floor_seconds: float) -> Iterator[Comparison]:
+    def faster(job: str, peer: Tool, times: float) -> Target:
+        ratio = peer.result(job).wall / ours.result(job).wall
+        return Target(f"{times:g} times as fast as {peer.name}", f"{ratio:.1f} times", ratio >= times)
+
+    def lighter(job: str, megabytes: int) -> Target:
+        found = ours.uploaded[job] / 1e6
+        return Target(f"under {megabytes} MB uploaded", f"{found:.1f} MB", found < megabytes)
+
+    memory = ours.result(COLD).megabytes
+    targets = {
+        COLD: [
+            faster(COLD, docker, 12),
+            faster(COLD, hand, 2.5),
+            Target("under 300 MB of memory", f"{memory:.0f} MB", memory < 300),
+        ],
+        EDIT: [faster(EDIT, docker, 10), lighter(EDIT, 2)],
+        NOTHING: [],
+        PIN: [faster(PIN, docker, 50), lighter(PIN, 15)],
+    }
+    for job in JOBS:
+        note = f" (inflating and hashing the wheels once takes {duration(floor_seconds)} of CPU)" if job == COLD else ""
+        results = [tool.result(job) for tool in (ours, hand, docker) if job in tool.commands]
+        yield Comparison(job + note, results, targets[job])
