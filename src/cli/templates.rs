@@ -2,14 +2,31 @@
 
 use clap::builder::{PossibleValue, PossibleValuesParser};
 
-const TEMPLATES: &[(&str, &str)] = &[("tiny", include_str!("../../maxtext.toml.example"))];
+const TEMPLATES: &[(&str, &str)] = &[
+    ("tiny", include_str!("../../maxtext.toml.example")),
+    ("tpu", include_str!("../../recipes/images/tpu.toml")),
+    ("tpu-nightly", include_str!("../../recipes/images/tpu-nightly.toml")),
+    ("tpu-jax", include_str!("../../recipes/images/tpu-jax.toml")),
+    ("tpu-stable-stack", include_str!("../../recipes/images/tpu-stable-stack.toml")),
+    ("tpu-custom-wheels", include_str!("../../recipes/images/tpu-custom-wheels.toml")),
+    ("tpu-custom-libtpu", include_str!("../../recipes/images/tpu-custom-libtpu.toml")),
+    ("tpu-post-training", include_str!("../../recipes/images/tpu-post-training.toml")),
+    ("gpu", include_str!("../../recipes/images/gpu.toml")),
+    ("gpu-nightly", include_str!("../../recipes/images/gpu-nightly.toml")),
+    ("gpu-jax", include_str!("../../recipes/images/gpu-jax.toml")),
+    ("gpu-pinned", include_str!("../../recipes/images/gpu-pinned.toml")),
+    ("gpu-stable-stack", include_str!("../../recipes/images/gpu-stable-stack.toml")),
+    ("prebuilt", include_str!("../../recipes/images/prebuilt.toml")),
+    ("nightly-images", include_str!("../../recipes/nightly-images.toml")),
+];
 
 pub fn parser() -> PossibleValuesParser {
     let summary = |text: &'static str| text.lines().next().unwrap_or("").trim_start_matches("# ").trim_end_matches('.');
     PossibleValuesParser::new(TEMPLATES.iter().map(|(name, text)| PossibleValue::new(name).help(summary(text))))
 }
 
-/// `name` has passed [`parser`].
-pub fn text(name: &str) -> &'static str {
-    TEMPLATES.iter().find(|(own, _)| *own == name).map_or("", |(_, text)| text)
+/// `name` has passed [`parser`]. A recipe's `lockfile` is a path in this repository, so it is left out.
+pub fn text(name: &str) -> String {
+    let recipe = TEMPLATES.iter().find(|(own, _)| *own == name).map_or("", |(_, text)| text);
+    recipe.split_inclusive('\n').filter(|line| !line.starts_with("lockfile = ")).collect()
 }
