@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use reqwest::blocking::{Client, RequestBuilder, Response};
+use reqwest::redirect::Policy;
 use reqwest::{Method, StatusCode, header};
 use tokio::runtime::Runtime;
 use url::Url;
@@ -18,6 +19,7 @@ use crate::error;
 
 const NETWORK_SLOTS: usize = 16;
 const ATTEMPTS: u32 = 5;
+pub const MOST_REDIRECTS: usize = 10;
 /// The largest page or manifest that is read into memory.
 const MAX_DOCUMENT_BYTES: u64 = 256 << 20;
 pub const USER_AGENT: &str = concat!("mxb/", env!("CARGO_PKG_VERSION"));
@@ -152,6 +154,7 @@ impl Http {
         let client = self.client.get(|| {
             let builder = Client::builder().user_agent(USER_AGENT).no_gzip().no_deflate().http1_only().referer(false);
             builder
+                .redirect(Policy::none())
                 .connect_timeout(self.timeout.min(Duration::from_secs(20)))
                 .timeout(self.timeout)
                 .build()
@@ -166,14 +169,15 @@ impl Http {
             .get(|| Ok(Arc::new(tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?)))
     }
 
-    /// It has no time-out but the one for connecting, so its user watches for stalls.
+    /// It has no time-out but the one for connecting, and follows no redirect: its user sees to both.
     pub(super) fn async_client(&self) -> Result<reqwest::Client> {
-        let builder =
-            || reqwest::Client::builder().user_agent(USER_AGENT).http1_only().connect_timeout(self.timeout).build();
-        self.async_client.get(|| builder().context(|| "cannot set up HTTPS"))
+        self.async_client.get(|| {
+            let builder = reqwest::Client::builder().user_agent(USER_AGENT).http1_only().redirect(Policy::none());
+            builder.connect_timeout(self.timeout).build().context(|| "cannot set up HTTPS")
+        })
     }
 
-    /// A GET with the address's login, or else its host's from `.netrc`. reqwest drops it at a redirect to another origin.
+    /// A GET with the address's login, or else its host's from `.netrc`. [`send`] drops it at a redirect to another origin.
     pub fn get(&self, address: &Address) -> Result<RequestBuilder> {
         let stored = || {
             let entry = self.netrc.as_ref()?.hosts.get(address.url.host_str()?)?;
@@ -225,13 +229,41 @@ impl Http {
 }
 
 /// Sends a request. A broken connection and a busy server are transient; any other status is the caller's to judge.
+///
+/// Redirects are followed here because reqwest puts `Authorization` back when the other host redirects to itself.
 pub fn send(request: RequestBuilder) -> Attempt<Response> {
-    let response = request.send().map_err(transport_failure)?;
-    check_busy(response.status(), response.headers()).map(|()| response)
+    let (client, request) = request.build_split();
+    let mut request = request.map_err(transport_failure)?;
+    for _ in 0..=MOST_REDIRECTS {
+        let again = request.try_clone();
+        let response = client.execute(request).map_err(transport_failure)?;
+        let Some((again, url)) = again.zip(redirection(response.url(), response.status(), response.headers())) else {
+            return check_busy(response.status(), response.headers()).map(|()| response);
+        };
+        request = again;
+        if url.origin() != request.url().origin() {
+            request.headers_mut().remove(header::AUTHORIZATION);
+        }
+        if response.status() == StatusCode::SEE_OTHER && request.method() != Method::HEAD {
+            (*request.method_mut(), *request.body_mut()) = (Method::GET, None);
+        }
+        *request.url_mut() = url;
+    }
+    Err(endless_redirects().into())
+}
+
+/// Where an answer from `url` sends its request on to.
+pub fn redirection(url: &Url, status: StatusCode, headers: &header::HeaderMap) -> Option<Url> {
+    let location = headers.get(header::LOCATION).filter(|_| status.is_redirection())?;
+    url.join(str::from_utf8(location.as_bytes()).ok()?).ok()
+}
+
+pub fn endless_redirects() -> Error {
+    error!("there are more than {MOST_REDIRECTS} redirects").help("check the address, or ask the server's operator")
 }
 
 pub fn transport_failure(error: reqwest::Error) -> Failure {
-    let hopeless = error.is_builder() || error.is_redirect();
+    let hopeless = error.is_builder();
     let error = Error::from(error.without_url());
     match error.to_string().contains("certificate") {
         true => Failure::Final(error.help("to trust a private certificate authority, name its file in SSL_CERT_FILE")),
@@ -251,7 +283,7 @@ pub fn check_busy(status: StatusCode, headers: &header::HeaderMap) -> Attempt<()
     Ok(())
 }
 
-/// Sets `Authorization`, which reqwest drops at a redirect to another origin.
+/// Sets `Authorization`, which [`send`] drops at a redirect to another origin.
 pub fn authorize(request: RequestBuilder, value: Option<&Secret>) -> RequestBuilder {
     value.into_iter().fold(request, |request, value| request.header(header::AUTHORIZATION, value.expose()))
 }
