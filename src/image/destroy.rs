@@ -7,6 +7,7 @@ use super::publish::{self, content_tag};
 use crate::base::digest::Digest;
 use crate::base::error::Result;
 use crate::manifest::NodeId;
+use crate::manifest::spec::Base;
 use crate::project::Project;
 use crate::remote::registry::Repository;
 
@@ -24,6 +25,13 @@ pub enum Removal<'a> {
 pub fn find<'a>(project: &'a Project<'a>, id: &NodeId, last: Option<Digest>) -> Result<Vec<Removal<'a>>> {
     let (session, spec, mut removals) = (project.session, project.manifest.image(id)?, Vec::new());
     for publish::Destination { repository, tags } in publish::destinations(project, spec)? {
+        if let Base::Registry(source) = &*spec.base
+            && spec.prebuilt
+            && session.repository(source).to_string() == repository.to_string()
+        {
+            session.reporter.warn(format!("{repository} stays as it is, because `ref` takes the image from there"));
+            continue;
+        }
         let all = repository.tags()?;
         let digests = session.http.pool.map(&all, |tag| repository.digest_of(tag))?;
         let named = || all.iter().zip(&digests).filter_map(|(tag, digest)| Some((tag, (*digest)?)));
@@ -37,6 +45,12 @@ pub fn find<'a>(project: &'a Project<'a>, id: &NodeId, last: Option<Digest>) -> 
             // The content tag goes last, so that an interrupted removal can be taken up again.
             tags.sort_by_key(|tag| (*tag == content_tag(&digest), tag.clone()));
             removals.push(Removal::Manifest { repository: repository.clone(), digest, tags });
+        }
+        // A removal that stopped after the last tag has left the manifest.
+        if let Some(digest) = last.filter(|last| named().all(|(_, digest)| digest != *last))
+            && repository.digest_of(&digest.to_string())?.is_some()
+        {
+            removals.push(Removal::Manifest { repository: repository.clone(), digest, tags: Vec::new() });
         }
     }
     for name in spec.load.iter().map(|name| engine::short_name(&name.reference)) {
@@ -57,6 +71,9 @@ impl Removal<'_> {
 impl std::fmt::Display for Removal<'_> {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
+            Self::Manifest { repository, digest, tags } if tags.is_empty() => {
+                write!(formatter, "{repository}@{digest}")
+            }
             Self::Manifest { repository, digest, tags } => {
                 write!(formatter, "{repository}@{digest}, tagged {}", tags.join(", "))
             }

@@ -2,7 +2,7 @@
 
 use super::{base, locking, shared};
 use crate::base::error::Result;
-use crate::base::text;
+use crate::base::{process, text};
 use crate::error;
 use crate::manifest::NodeId;
 use crate::manifest::spec::Base;
@@ -64,8 +64,17 @@ impl<'a> Origins<'a> {
             let repository = self
                 .find(blob)
                 .ok_or_else(|| error!("{} has left the cache", blob.digest).help("run the command again"))?;
-            repository.fetch_blob(&session.store, *blob, &progress)
+            match repository.fetch_blob(&session.store, *blob, &progress) {
+                // The other layers are still tried, so that one more command makes up for every loss.
+                Err(error) if !self.is_of_base(blob) => {
+                    process::check_interrupt()?;
+                    shared::note_loss(&session.store, blob).map(|()| Some(error))
+                }
+                fetched => fetched.map(|()| None),
+            }
         };
-        session.http.pool.map(&missing, fetch).map(drop)
+        session.http.pool.map(&missing, fetch)?.into_iter().flatten().next().map_or(Ok(()), |error| {
+            Err(error.within("the shared cache has lost a layer").help("run the command again, to build it here"))
+        })
     }
 }

@@ -79,6 +79,17 @@ impl Destination<'_> {
     }
 }
 
+/// Each destination, and whether it can mount every blob from one that is pushed to before it.
+fn with_mounts<'a, 'b>(all: &'b [Destination<'a>]) -> impl Iterator<Item = (&'b Destination<'a>, bool)> {
+    all.iter().enumerate().map(|(position, own)| {
+        (own, all[..position].iter().any(|earlier| own.repository.can_mount_from(&earlier.repository)))
+    })
+}
+
+fn not_asked(destination: &Destination<'_>) -> String {
+    format!("{} is not asked with --offline", destination.repository)
+}
+
 fn blobs_of(project: &Project<'_>, digest: &Digest) -> Result<Vec<Blob>> {
     let store = &project.session.store;
     let mut blobs: Vec<Blob> =
@@ -91,7 +102,11 @@ fn blobs_of(project: &Project<'_>, digest: &Digest) -> Result<Vec<Blob>> {
 /// Why a built image has to be published, and how many bytes that would upload. No reason means that it need not.
 pub fn observe(project: &Project<'_>, id: &NodeId, built: &Built) -> Result<(Vec<String>, u64)> {
     let (spec, digest, mut reasons, mut total) = (project.manifest.image(id)?, &built.manifest.digest, Vec::new(), 0);
-    for destination in destinations(project, spec)? {
+    for (destination, mounts_all) in with_mounts(&destinations(project, spec)?) {
+        if project.session.http.offline {
+            reasons.push(not_asked(destination));
+            continue;
+        }
         let (repository, wrong) = (&destination.repository, destination.wrong_tags(project, digest)?);
         // Without its content tag, the image is new there or has been deleted, and the other reasons say enough.
         for (tag, found) in wrong.iter().skip(usize::from(wrong.len() > 1 && wrong[0].0 == content_tag(digest))) {
@@ -101,7 +116,8 @@ pub fn observe(project: &Project<'_>, id: &NodeId, built: &Built) -> Result<(Vec
             ));
         }
         if !wrong.is_empty() {
-            let bytes = destination.bytes_to_upload(project, &Origins::of(project, id)?, blobs_of(project, digest)?)?;
+            let blobs = if mounts_all { Vec::new() } else { blobs_of(project, digest)? };
+            let bytes = destination.bytes_to_upload(project, &Origins::of(project, id)?, blobs)?;
             reasons.push(format!("{} to upload to {repository}", text::size(bytes)));
             total += bytes;
         }
@@ -126,7 +142,9 @@ pub fn observe(project: &Project<'_>, id: &NodeId, built: &Built) -> Result<(Vec
 pub fn estimate(project: &Project<'_>, id: &NodeId, known: &Known<'_>) -> Result<(Vec<String>, u64)> {
     let (spec, store, mut reasons, mut total) = (project.manifest.image(id)?, &project.session.store, Vec::new(), 0);
     let destinations = destinations(project, spec)?;
-    if !destinations.is_empty() {
+    if project.session.http.offline {
+        reasons.extend(destinations.iter().map(not_asked));
+    } else if !destinations.is_empty() {
         let (origins, cache) = (Origins::of(project, id)?, shared::Cache::of(project)?);
         let (mut blobs, mut unbuilt) = (origins.base_blobs(), 0);
         for spec in project.manifest.image_stack(id)? {
@@ -149,8 +167,11 @@ pub fn estimate(project: &Project<'_>, id: &NodeId, known: &Known<'_>) -> Result
             .image_stack(id)?
             .iter()
             .any(|spec| !spec.steps.is_empty() || matches!(*spec.base, Base::Dockerfile(_) | Base::Engine(_)));
-        for destination in destinations {
-            let bytes = unbuilt + debs_unbuilt + destination.bytes_to_upload(project, &origins, blobs.clone())?;
+        for (destination, mounts_all) in with_mounts(&destinations) {
+            let bytes = match mounts_all {
+                true => 0,
+                false => unbuilt + debs_unbuilt + destination.bytes_to_upload(project, &origins, blobs.clone())?,
+            };
             let more = if is_open_ended { ", and what Docker makes," } else { "" };
             reasons.push(format!("about {}{more} to upload to {}", text::size(bytes), destination.repository));
             total += bytes;
@@ -180,12 +201,17 @@ pub fn publish(project: &Project<'_>, id: &NodeId, built: &Built) -> Result<u64>
             engine::load_as(project, id, digest, &name.reference).map_err(|error| error.at(&name.place))
         })
     };
-    push_all().and_then(|bytes| load_all().map(|()| bytes)).inspect_err(|_| {
-        // The shared cache may have lost a layer. Without the record, the next apply asks it again.
-        if built.borrowed_from.is_some() {
-            project.session.store.forget(&built.key);
-        }
-    })
+    push_all().and_then(|bytes| load_all().map(|()| bytes))
+}
+
+/// The image of `key`, if it is built. One that counts on a layer which the shared cache has lost is forgotten.
+pub fn built(project: &Project<'_>, key: &Digest) -> Option<Built> {
+    let (store, built) = (&project.session.store, Built::cached(project, key)?);
+    if built.shareable.iter().any(|(_, layer)| !store.has(&layer.blob) && shared::was_lost(store, &layer.blob)) {
+        store.forget(&built.key);
+        return None;
+    }
+    Some(built)
 }
 
 fn push(
@@ -196,6 +222,10 @@ fn push(
     earlier: &[Destination<'_>],
 ) -> Result<u64> {
     let (session, repository, origins) = (project.session, &destination.repository, Origins::of(project, id)?);
+    if session.http.offline {
+        return Err(error!("cannot push to {repository} with --offline")
+            .help("drop --offline, or write the image to a folder with `mxb export --oci DIR`"));
+    }
     repository.prepare_to_push(
         &[origins.repositories(), earlier.iter().map(|done| done.repository.clone()).collect()].concat(),
     );

@@ -16,6 +16,7 @@ use crate::base::text;
 use crate::project::Project;
 use crate::remote::registry::Repository;
 use crate::session::Session;
+use crate::store::{Blob, Store};
 
 const DIFF_ID: &str = "mxb.layer.diff-id";
 
@@ -28,6 +29,19 @@ pub struct Cache<'a> {
 
 fn tag(key: &Digest) -> String {
     format!("layer-{}", key.hex())
+}
+
+fn loss_mark(blob: &Blob) -> Digest {
+    Fields::new().set("blob", blob.digest).key("shared-loss/1")
+}
+
+/// Notes that the cache did not deliver `blob`, so that this machine builds it from now on.
+pub fn note_loss(store: &Store, blob: &Blob) -> Result<()> {
+    store.remember(&loss_mark(blob), &true)
+}
+
+pub fn was_lost(store: &Store, blob: &Blob) -> bool {
+    store.record::<bool>(&loss_mark(blob)).is_some()
 }
 
 impl<'a> Cache<'a> {
@@ -53,11 +67,19 @@ impl<'a> Cache<'a> {
         });
         let manifest = stored::parse_manifest(&bytes?).ok()?;
         let diff_id = manifest.annotations().as_ref()?.get(DIFF_ID)?.parse().ok()?;
-        Some(Layer { blob: stored::blob_of(manifest.layers().first()?).ok()?, diff_id })
+        let blob = stored::blob_of(manifest.layers().first()?).ok()?;
+        if was_lost(&self.session.store, &blob) {
+            return None;
+        }
+        // It came from the cache, so it need not be offered once it has been downloaded.
+        self.session.store.remember(&self.mark(key, &blob), &true).ok()?;
+        Some(Layer { blob, diff_id })
     }
 
-    fn mark(&self, key: &Digest) -> Digest {
-        Fields::new().set("layer", key).set("repository", &self.repository).key("shared/1")
+    /// The record that a layer has been offered. A loss calls for one more offer.
+    fn mark(&self, key: &Digest, blob: &Blob) -> Digest {
+        let lost = was_lost(&self.session.store, blob);
+        Fields::new().set("layer", key).set("repository", &self.repository).set("lost", lost).key("shared/1")
     }
 
     /// The layers that this machine made, and has not offered to the cache yet.
@@ -66,7 +88,9 @@ impl<'a> Cache<'a> {
         built
             .shareable
             .iter()
-            .filter(|(key, layer)| store.has(&layer.blob) && store.record::<bool>(&self.mark(key)).is_none())
+            .filter(|(key, layer)| {
+                store.has(&layer.blob) && store.record::<bool>(&self.mark(key, &layer.blob)).is_none()
+            })
             .collect()
     }
 
@@ -81,7 +105,7 @@ impl<'a> Cache<'a> {
             session.reporter.progress("Sharing", what, Some(layers.iter().map(|(_, layer)| layer.blob.size).sum()));
         self.repository.prepare_to_push(&[]);
         let share = |(key, layer): &&(Digest, Layer)| {
-            if self.repository.digest_of(&tag(key))?.is_none() {
+            if was_lost(&session.store, &layer.blob) || self.repository.digest_of(&tag(key))?.is_none() {
                 let config = json!({ "architecture": "unknown", "os": "unknown", "rootfs": { "type": "layers", "diff_ids": [layer.diff_id] } });
                 let config = session.store.put(&stored::canonical(config))?;
                 for blob in [layer.blob, config] {
@@ -95,17 +119,14 @@ impl<'a> Cache<'a> {
             }
             Ok(())
         };
-        match session.http.pool.map(&layers, share) {
-            Err(error) => {
-                crate::base::process::check_interrupt()?;
-                session.reporter.warn(format!("the shared cache did not take the new layers: {error}"));
-                // A refusal will not pass by itself, but an outage will.
-                if !["401", "403"].iter().any(|status| error.to_string().contains(&format!("answered {status}"))) {
-                    return Ok(());
-                }
+        if let Err(error) = session.http.pool.map(&layers, share) {
+            crate::base::process::check_interrupt()?;
+            session.reporter.warn(format!("the shared cache did not take the new layers: {error}"));
+            // A refusal will not pass by itself, but an outage will.
+            if !["401", "403"].iter().any(|status| error.to_string().contains(&format!("answered {status}"))) {
+                return Ok(());
             }
-            Ok(_) => {}
         }
-        layers.iter().try_for_each(|(key, _)| session.store.remember(&self.mark(key), &true))
+        layers.iter().try_for_each(|(key, layer)| session.store.remember(&self.mark(key, &layer.blob), &true))
     }
 }

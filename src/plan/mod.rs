@@ -203,7 +203,7 @@ fn plan_wheels(project: &Project<'_>, id: &NodeId) -> Result<Step> {
 fn plan_image(project: &Project<'_>, id: &NodeId, known: &mut Known<'_>, intent: Intent) -> Result<Step> {
     let mut step = Step::keyed(project, id, image::RECIPE, image::fields(project, id, known)?, known);
     let irreproducible = image::irreproducible(project, id)?;
-    if let Some(built) = step.key.and_then(|key| image::Built::cached(project, &key)) {
+    if let Some(built) = step.key.and_then(|key| publish::built(project, &key)) {
         (step.reasons, step.upload) =
             if intent.publish { publish::observe(project, id, &built)? } else { Default::default() };
         let action = if step.reasons.is_empty() { Action::None } else { Action::Push };

@@ -1,13 +1,20 @@
 //! The integration tests. They run the real binary against wheels that they make and servers on loopback.
 
+mod apt;
+mod bytecode;
 mod commands;
+mod docker;
 mod engine;
 mod images;
 mod indexes;
 mod lock;
 mod manifest;
+mod publish;
 mod runs;
+mod shared_cache;
 mod source_packages;
 mod sources;
 mod support;
+mod templates;
+mod system_python;
 mod wheels;

@@ -1,25 +1,45 @@
 //! Logging in to a registry: Docker's stored credentials and helpers, and the token flow.
 
 use std::collections::{BTreeSet, HashMap};
+use std::path::PathBuf;
 use std::sync::Mutex;
 
 use base64::Engine;
 use docker_credential::{CredentialRetrievalError, DockerCredential};
-use reqwest::Method;
+use reqwest::{Method, StatusCode};
 use serde::Deserialize;
 use url::Url;
 
 use super::{is_google, is_loopback};
 use crate::base::error::Context;
+use crate::base::host::Host;
 use crate::base::pool::locked;
 use crate::base::secret::Secret;
 use crate::error;
 use crate::remote::http::{self, Attempt, Document, Http};
 
-pub struct Authenticator {
-    host: String,
+/// Where logins can come from.
+#[derive(Clone)]
+pub struct Sources {
     /// What gcloud itself would use in place of its login.
     google_token: Option<Secret>,
+    has_docker_config: bool,
+}
+
+impl Sources {
+    pub fn of(host: &Host) -> Self {
+        let folder =
+            host.variable("DOCKER_CONFIG").map(PathBuf::from).or_else(|| Some(host.home.as_ref()?.join(".docker")));
+        Self {
+            google_token: host.variable("CLOUDSDK_AUTH_ACCESS_TOKEN").map(Secret::new),
+            has_docker_config: folder.is_some_and(|folder| folder.join("config.json").exists()),
+        }
+    }
+}
+
+pub struct Authenticator {
+    host: String,
+    sources: Sources,
     state: Mutex<State>,
 }
 
@@ -31,11 +51,13 @@ struct State {
     /// Why there is no login, if a helper said.
     problem: Option<String>,
     has_login: bool,
+    /// What the token service answered, if it last refused.
+    refusal: Option<(StatusCode, Vec<u8>)>,
 }
 
 impl Authenticator {
-    pub fn new(host: &str, google_token: Option<Secret>) -> Self {
-        Self { host: host.to_owned(), google_token: google_token.filter(|_| is_google(host)), state: Mutex::default() }
+    pub fn new(host: &str, sources: Sources) -> Self {
+        Self { host: host.to_owned(), sources, state: Mutex::default() }
     }
 
     pub fn header(&self) -> Option<Secret> {
@@ -58,6 +80,11 @@ impl Authenticator {
         (state.has_login, state.problem.clone())
     }
 
+    /// The token service's last refusal. It says more than the registry, which only sees that there is no token.
+    pub fn refusal(&self) -> Option<(StatusCode, Vec<u8>)> {
+        locked(&self.state).refusal.clone()
+    }
+
     /// Answers a challenge to a request that carried `refused`. Of many refused at once, only the first asks again.
     pub fn renew(&self, http: &Http, challenge: &str, refused: Option<&Secret>) -> Attempt<()> {
         let mut state = locked(&self.state);
@@ -66,13 +93,15 @@ impl Authenticator {
         }
         // A helper is asked every time, because what it gave an hour ago has expired.
         let server = if self.host == "index.docker.io" { "https://index.docker.io/v1/" } else { &self.host };
-        let credential = match (docker_credential::get_credential(server), &self.google_token) {
+        let google_token = self.sources.google_token.as_ref().filter(|_| is_google(&self.host));
+        let credential = match (docker_credential::get_credential(server), google_token) {
             (Ok(credential), _) => Some(credential),
             (_, Some(token)) => {
                 Some(DockerCredential::UsernamePassword("oauth2accesstoken".to_owned(), token.expose().to_owned()))
             }
             (Err(problem), None) => {
-                state.problem = describe(&problem);
+                // The library reports a file that is absent as one that it cannot read.
+                state.problem = describe(&problem).filter(|_| self.sources.has_docker_config);
                 None
             }
         };
@@ -85,23 +114,36 @@ impl Authenticator {
             _ => None,
         };
         let (scheme, parameters) = parse_challenge(challenge);
-        state.header = match parameters.get("realm").filter(|_| scheme.eq_ignore_ascii_case("bearer")) {
-            Some(realm) => self.token(http, realm, parameters.get("service"), &state.scopes, credential, basic)?,
-            None => basic,
+        let Some(realm) = parameters.get("realm").filter(|_| scheme.eq_ignore_ascii_case("bearer")) else {
+            state.header = basic;
+            return Ok(());
         };
+        let ask = |scopes: &BTreeSet<String>| {
+            self.ask(http, realm, parameters.get("service"), scopes, credential.as_ref(), basic.as_ref())
+        };
+        let needed: BTreeSet<String> =
+            parameters.get("scope").into_iter().flat_map(|all| all.split_whitespace()).map(str::to_owned).collect();
+        let wanted = &state.scopes | &needed;
+        let mut answer = ask(&wanted)?;
+        // Some services refuse all scopes for the sake of one, and this request may not need that one.
+        if answer.status == StatusCode::FORBIDDEN && !needed.is_empty() && needed != wanted {
+            answer = ask(&needed)?;
+        }
+        state.header = bearer(&answer);
+        state.refusal = (!answer.status.is_success()).then_some((answer.status, answer.body));
         Ok(())
     }
 
-    /// `None` if the token service refuses, which the registry then reports in its own words.
-    fn token(
+    /// Asks the token service for a token.
+    fn ask(
         &self,
         http: &Http,
         realm: &str,
         service: Option<&String>,
         scopes: &BTreeSet<String>,
-        credential: Option<DockerCredential>,
-        basic: Option<Secret>,
-    ) -> Attempt<Option<Secret>> {
+        credential: Option<&DockerCredential>,
+        basic: Option<&Secret>,
+    ) -> Attempt<Document> {
         let realm = Url::parse(realm).context(|| format!("{} names the token service `{realm}`", self.host))?;
         if realm.scheme() != "https" && !is_loopback(&self.host) {
             return Err(error!("{} names a token service without TLS, {realm}", self.host)
@@ -110,7 +152,7 @@ impl Authenticator {
         }
         let mut fields: Vec<(&str, &str)> = service.map(|service| ("service", service.as_str())).into_iter().collect();
         let joined = scopes.iter().cloned().collect::<Vec<_>>().join(" ");
-        let request = if let Some(DockerCredential::IdentityToken(token)) = &credential {
+        let request = if let Some(DockerCredential::IdentityToken(token)) = credential {
             let token = Secret::new(token);
             let grant = [
                 ("scope", joined.as_str()),
@@ -121,19 +163,22 @@ impl Authenticator {
             http.request(Method::POST, &realm)?.form(&[&fields[..], &grant].concat())
         } else {
             fields.extend(scopes.iter().map(|scope| ("scope", scope.as_str())));
-            http::authorize(http.request(Method::GET, &realm)?.query(&fields), basic.as_ref())
+            http::authorize(http.request(Method::GET, &realm)?.query(&fields), basic)
         };
-        #[derive(Deserialize)]
-        struct Grant {
-            token: Option<String>,
-            access_token: Option<String>,
-        }
-        let answer = Document::read(http::send(request)?)?;
-        let grant = serde_json::from_slice::<Grant>(&answer.body).ok().filter(|_| answer.status.is_success());
-        Ok(grant
-            .and_then(|grant| grant.token.or(grant.access_token))
-            .map(|token| Secret::new(format!("Bearer {}", Secret::new(token).expose()))))
+        Document::read(http::send(request)?)
     }
+}
+
+/// The value of `Authorization` that a token service's answer grants.
+fn bearer(answer: &Document) -> Option<Secret> {
+    #[derive(Deserialize)]
+    struct Grant {
+        token: Option<String>,
+        access_token: Option<String>,
+    }
+    let grant = serde_json::from_slice::<Grant>(&answer.body).ok().filter(|_| answer.status.is_success())?;
+    let token = Secret::new(grant.token.filter(|token| !token.is_empty()).or(grant.access_token)?);
+    Some(Secret::new(format!("Bearer {}", token.expose())))
 }
 
 fn describe(problem: &CredentialRetrievalError) -> Option<String> {

@@ -23,14 +23,14 @@ use crate::base::secret::Secret;
 use crate::base::text;
 use crate::error;
 use crate::store::{Blob, Store};
-use auth::Authenticator;
+use auth::{Authenticator, Sources};
 
 const MANIFEST_TYPES: &str = "application/vnd.oci.image.index.v1+json, application/vnd.oci.image.manifest.v1+json, \
     application/vnd.docker.distribution.manifest.list.v2+json, application/vnd.docker.distribution.manifest.v2+json";
 
 /// The logins of one invocation, so that each repository is logged in to once.
 pub struct Registries {
-    google_token: Option<Secret>,
+    sources: Sources,
     connections: Mutex<HashMap<(String, String), Arc<Connection>>>,
 }
 
@@ -51,16 +51,13 @@ pub struct Repository<'a> {
 
 impl Registries {
     pub fn new(host: &Host) -> Self {
-        Self {
-            google_token: host.variable("CLOUDSDK_AUTH_ACCESS_TOKEN").map(Secret::new),
-            connections: Mutex::default(),
-        }
+        Self { sources: Sources::of(host), connections: Mutex::default() }
     }
 
     pub fn repository<'a>(&self, http: &'a Http, reference: &Reference) -> Repository<'a> {
         let (host, name) = (reference.resolve_registry().to_owned(), reference.repository().to_owned());
         let connect = |(host, name): &(String, String)| {
-            let authenticator = Authenticator::new(host, self.google_token.clone());
+            let authenticator = Authenticator::new(host, self.sources.clone());
             authenticator.want(format!("repository:{name}:pull"));
             let scheme = Mutex::new(if is_loopback(host) { "http" } else { "https" });
             Arc::new(Connection { host: host.clone(), name: name.clone(), scheme, authenticator })
@@ -144,6 +141,8 @@ impl Repository<'_> {
     /// The registry's own words, and the login or role that is missing.
     fn refusal(&self, status: StatusCode, body: &[u8], writing: bool) -> Error {
         let Connection { host, name, authenticator, .. } = &*self.connection;
+        let from_service = authenticator.refusal().filter(|_| status == StatusCode::UNAUTHORIZED);
+        let (status, body) = from_service.as_ref().map_or((status, body), |(status, body)| (*status, body));
         let errors = serde_json::from_slice::<serde_json::Value>(body).unwrap_or_default();
         let part = |key: &str| errors["errors"][0][key].as_str().unwrap_or("").to_owned();
         let (code, message) = (part("code"), part("message"));
@@ -155,10 +154,11 @@ impl Repository<'_> {
             (false, Some(problem)) if denied => problem,
             (false, None) if denied && google => format!("log in with `gcloud auth login`, then `gcloud auth configure-docker {host}`"),
             (false, None) if denied => format!("check the name `{name}`, and log in with `docker login {host}`"),
-            _ if message.contains("tag immutability") => "this repository's tags cannot move; use a new tag, such as one with ${{ date }}".to_owned(),
+            _ if message.contains("tag immutability") => "this repository's tags cannot be moved or deleted; push to a new tag, such as one with ${{ date }}".to_owned(),
             _ if message.contains("createOnPush") => "create the gcr.io repository, or ask for roles/artifactregistry.createOnPushWriter".to_owned(),
-            _ if message.contains("artifactregistry") && message.contains("delete") => "ask for roles/artifactregistry.repoAdmin on the repository".to_owned(),
+            _ if message.contains("artifactregistry") && message.contains(".delete") => "ask for roles/artifactregistry.repoAdmin on the repository".to_owned(),
             _ if status == StatusCode::FORBIDDEN && google => format!("check that the repository exists, and ask for {role} on it"),
+            _ if denied && google => "the login has expired or is wrong; renew it with `gcloud auth login`".to_owned(),
             _ if denied => format!("the login for {host} is wrong, or may not {} `{name}`; log in again with `docker login {host}`", if writing { "push to" } else { "read" }),
             _ if code == "NAME_UNKNOWN" => "the repository has to exist first; in Artifact Registry, create it with `gcloud artifacts repositories create`".to_owned(),
             _ if status == StatusCode::METHOD_NOT_ALLOWED => "this registry has that switched off; ask its operator".to_owned(),

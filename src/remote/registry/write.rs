@@ -6,9 +6,11 @@ use url::Url;
 use super::Repository;
 use crate::base::digest::Digest;
 use crate::base::error::{Context, Result};
+use crate::base::process;
 use crate::base::report::Progress;
+use crate::base::secret::Secret;
 use crate::error;
-use crate::remote::http::{Attempt, Document, Failure};
+use crate::remote::http::{self, Attempt, Document, Failure};
 use crate::remote::upload::Upload;
 use crate::store::{Blob, Store};
 
@@ -29,7 +31,8 @@ impl Repository<'_> {
         source.connection.host == self.connection.host && source.connection.name != self.connection.name
     }
 
-    /// Links a blob that another repository of this registry has. False if the registry declines.
+    /// Links a blob that another repository of this registry has. False if the registry declines or fails,
+    /// since an upload may still work.
     pub fn mount(&self, digest: &Digest, source: &Repository<'_>) -> Result<bool> {
         let query = [("mount", digest.to_string()), ("from", source.connection.name.clone())];
         let attempt = || {
@@ -37,7 +40,8 @@ impl Repository<'_> {
                 request.query(&query).header(header::CONTENT_LENGTH, 0)
             })
         };
-        Ok(self.http.retry(attempt).context(|| format!("cannot push to {self}"))?.status() == StatusCode::CREATED)
+        let is_mounted = self.http.retry(attempt).is_ok_and(|response| response.status() == StatusCode::CREATED);
+        process::check_interrupt().map(|()| is_mounted)
     }
 
     fn open_upload(&self) -> Attempt<Url> {
@@ -49,6 +53,19 @@ impl Repository<'_> {
             Some(location) if response.status().is_success() => Ok(location),
             _ => Err(self.refuse(response, true)),
         }
+    }
+
+    /// Returns the answer, and the login that it is to. A streamed body is sent anew at each redirect.
+    fn put_blob(&self, upload: &Upload<'_>, mut url: Url) -> Attempt<(Document, Option<Secret>)> {
+        for _ in 0..=http::MOST_REDIRECTS {
+            let sent = self.authorization_for(&url);
+            let answer = upload.put(self.http, &url, sent.as_ref())?;
+            match http::redirection(&url, answer.status, &answer.headers) {
+                Some(next) => url = next,
+                None => return Ok((answer, sent)),
+            }
+        }
+        Err(http::endless_redirects().into())
     }
 
     pub fn upload(&self, store: &Store, blob: Blob, progress: &Progress) -> Result<()> {
@@ -63,12 +80,11 @@ impl Repository<'_> {
                     .collect::<Vec<_>>()
                     .join("&"),
             ));
-            let sent = self.authorization_for(&url);
-            let answer = upload.put(self.http, &url, sent.as_ref())?;
+            let (answer, sent) = self.put_blob(&upload, url)?;
             match answer.status {
                 status if status.is_success() => Ok(()),
                 status
-                    if self.answer_challenge(&url, status, &answer.headers, sent.as_ref())?
+                    if self.answer_challenge(&answer.url, status, &answer.headers, sent.as_ref())?
                         || status == StatusCode::NOT_FOUND =>
                 {
                     Err(Failure::Transient {
@@ -80,7 +96,7 @@ impl Repository<'_> {
             }
         };
         self.http.retry(attempt).or_else(|error| {
-            crate::base::process::check_interrupt()?;
+            process::check_interrupt()?;
             store.verify(&blob.digest).and(Err(error.within(format!("cannot push to {self}"))))
         })
     }
@@ -111,18 +127,13 @@ impl Repository<'_> {
         self.want("pull,push,delete");
         let delete = |reference: &str, optional: bool| {
             self.http.retry(|| {
-                match self.send(&Method::DELETE, &format!("manifests/{reference}"), |request| request)? {
-                    response if response.status().is_success() || response.status() == StatusCode::NOT_FOUND => Ok(()),
-                    response
-                        if optional
-                            && matches!(
-                                response.status(),
-                                StatusCode::BAD_REQUEST | StatusCode::METHOD_NOT_ALLOWED
-                            ) =>
-                    {
-                        Ok(())
-                    }
-                    response => Err(self.refuse(response, true)),
+                let Document { status, body, .. } =
+                    Document::read(self.send(&Method::DELETE, &format!("manifests/{reference}"), |request| request)?)?;
+                let is_unsupported = matches!(status, StatusCode::BAD_REQUEST | StatusCode::METHOD_NOT_ALLOWED)
+                    && !String::from_utf8_lossy(&body).contains("tag immutability");
+                match status.is_success() || status == StatusCode::NOT_FOUND || (optional && is_unsupported) {
+                    true => Ok(()),
+                    false => Err(self.refusal(status, &body, true).into()),
                 }
             })
         };

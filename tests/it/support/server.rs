@@ -13,6 +13,7 @@ pub struct Request {
     pub query: Vec<(String, String)>,
     /// By lower-case name.
     pub headers: HashMap<String, String>,
+    pub body: Vec<u8>,
 }
 
 #[derive(Clone)]
@@ -97,7 +98,7 @@ fn read(stream: &TcpStream) -> Option<Request> {
     let mut words = first.split(' ');
     let (method, url) = (words.next()?.to_owned(), url::Url::parse(&format!("http://server{}", words.next()?)).ok()?);
     let path = percent_encoding::percent_decode_str(url.path()).decode_utf8_lossy().into_owned();
-    Some(Request { method, path, query: url.query_pairs().into_owned().collect(), headers })
+    Some(Request { method, path, query: url.query_pairs().into_owned().collect(), headers, body })
 }
 
 fn answer(mut stream: &TcpStream, request: &Request, reply: Reply) -> std::io::Result<()> {
