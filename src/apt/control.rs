@@ -22,6 +22,7 @@ pub struct Control {
     provides: String,
     /// Conflicts and Breaks.
     excludes: String,
+    replaces: String,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -43,7 +44,19 @@ impl Control {
             depends: joined(&["Pre-Depends", "Depends"]),
             provides: joined(&["Provides"]),
             excludes: joined(&["Conflicts", "Breaks"]),
+            replaces: joined(&["Replaces"]),
         })
+    }
+
+    /// From the text of a stanza.
+    pub fn parse(stanza: &str) -> Option<Self> {
+        let paragraph = paragraph(stanza).ok()?;
+        Self::new(|name| paragraph.get(name))
+    }
+
+    /// Whether this package may take over files of `other`.
+    pub fn replaces(&self, other: &Self) -> bool {
+        self.replaces.split(',').filter_map(Relation::parse).any(|relation| other.satisfies(&relation))
     }
 
     /// Each dependency, as its alternatives.

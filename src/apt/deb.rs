@@ -1,15 +1,18 @@
 //! Takes a `.deb` apart.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{BufReader, Read};
 use std::path::Path;
 
 use tar::EntryType;
 
+use super::control::{self, Control};
 use crate::base::error::{Context, Result};
 use crate::base::{compression, process, text};
 use crate::error;
+use crate::lockfile::Deb;
 use crate::rootfs::{Attributes, Content, Item};
+use crate::session::Session;
 use crate::store::files;
 
 pub struct Unpacked {
@@ -20,8 +23,22 @@ pub struct Unpacked {
 }
 
 impl Unpacked {
-    /// The files' contents are written into `folder`.
-    pub fn read(deb: std::fs::File, folder: &Path) -> Result<Self> {
+    /// `deb` has been fetched. The files' contents are written below `scratch`.
+    pub fn of(session: &Session<'_>, deb: &Deb, scratch: &Path) -> Result<Self> {
+        let _permit = session.cpu.acquire()?;
+        session.store.verify(&deb.hash)?;
+        Self::read(session.store.open(&deb.hash)?, &scratch.join(deb.hash.hex()))
+            .context(|| format!("cannot unpack {}", deb.file))
+    }
+
+    pub fn describe(&self) -> Result<Control> {
+        control::stanzas(&self.text("control"))
+            .next()
+            .and_then(Control::parse)
+            .ok_or_else(|| error!("its control file gives no name and version"))
+    }
+
+    fn read(deb: std::fs::File, folder: &Path) -> Result<Self> {
         let (mut archive, mut this) =
             (ar::Archive::new(BufReader::new(deb)), Self { control: BTreeMap::new(), items: Vec::new() });
         while let Some(member) = archive.next_entry().transpose()? {
@@ -69,6 +86,11 @@ impl Unpacked {
         };
         self.items.push((path, item));
         Ok(())
+    }
+
+    /// The configuration files, which belong to the user once they are installed.
+    pub fn conffiles(&self) -> BTreeSet<String> {
+        self.text("conffiles").lines().filter_map(|line| line.trim_end().strip_prefix('/')).map(str::to_owned).collect()
     }
 
     pub fn text(&self, name: &str) -> String {

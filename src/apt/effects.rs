@@ -54,8 +54,10 @@ pub fn reproduce(changes: &mut Changes<'_>, debs: &[Deb], packages: &[Unpacked],
             .contains(word)
                 || word.ends_with(')')
         };
+        // The loader finds a library outside its default folders only through the cache that `ldconfig` writes.
+        let needs_ldconfig = package.items.iter().any(|(path, _)| path.starts_with("etc/ld.so.conf.d/"));
         if !REPRODUCED.contains(&deb.name.as_str())
-            && !commands.iter().filter_map(|words| words.first()).all(is_covered)
+            && (needs_ldconfig || !commands.iter().filter_map(|words| words.first()).all(is_covered))
         {
             skipped.push(deb.name.clone());
         }

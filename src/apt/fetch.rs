@@ -33,14 +33,13 @@ pub fn fetch(session: &Session<'_>, debs: &[Deb], sources: impl FnOnce() -> Resu
         };
         // A third party's package is not in Debian's archive, and its name need not be told there.
         match from_mirror {
-            Err(error) if deb.repository.starts_with("debian") && !process::interrupted() => from_snapshot(
-                session, deb, &progress,
-            )
-            .map_err(|later| {
-                error!("{error}; and from Debian's snapshot archive: {later}").help(
+            Err(error) if sources::is_debian(&deb.repository) && !process::interrupted() => {
+                from_snapshot(session, deb, &progress).map_err(|later| {
+                    error!("{error}; and from Debian's snapshot archive: {later}").help(
                     "set MXB_DEBIAN_MIRROR to a mirror that has it, or move on with `mxb lock --upgrade image.NAME`",
                 )
-            }),
+                })
+            }
             other => other,
         }
         .context(|| format!("{} {}", deb.name, deb.version))

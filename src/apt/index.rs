@@ -7,7 +7,7 @@ use jiff::Timestamp;
 
 use super::control::{self, Control};
 use super::signature::Keyring;
-use super::sources::Source;
+use super::sources::{self, Source};
 use crate::base::digest::Digest;
 use crate::base::error::{Context, Result};
 use crate::base::platform::Platform;
@@ -29,6 +29,17 @@ pub struct Offer {
 }
 
 impl Offer {
+    /// A locked package that no index lists any more.
+    pub fn of_locked(deb: &Deb, control: Control) -> Self {
+        Self {
+            control,
+            repository: deb.repository.clone(),
+            file: deb.file.clone(),
+            blob: deb.blob(),
+            last_resort: false,
+        }
+    }
+
     pub fn locked(&self) -> Deb {
         let Control { name, version, architecture, .. } = self.control.clone();
         Deb {
@@ -54,7 +65,7 @@ pub fn read(
         session.reporter.warn(format!("--as-of cannot limit the packages of {address}, which keeps no history"));
     }
     let folder = address.below(&if source.suite.ends_with('/') {
-        format!("./{}", source.suite)
+        format!("./{}", source.suite.trim_start_matches('/'))
     } else {
         format!("dists/{}/", source.suite)
     })?;
@@ -113,14 +124,18 @@ fn release(session: &Session<'_>, source: &Source, folder: &Address, must_be_cur
         control::paragraph(control::stanzas(&text).next().unwrap_or("")).context(|| "its Release file is damaged")?;
     // An old or foreign Release file has a good signature too.
     let names: Vec<&str> = ["Suite", "Codename"].iter().filter_map(|field| release.get(field)).collect();
-    if source.label.starts_with("debian")
+    if sources::is_debian(&source.label)
         && !names.iter().any(|name| source.suite.split('/').next() == name.split('/').next())
     {
         return Err(error!("its Release file is that of {}", text::list(&names, 2)).help("do not trust this mirror"));
     }
-    let expiry =
-        release.get("Valid-Until").and_then(|date| jiff::fmt::rfc2822::parse(&date.replace("UTC", "+0000")).ok());
-    match expiry.filter(|expiry| must_be_current && source.checks_expiry && expiry.timestamp() < session.host.now) {
+    let expiry = release.get("Valid-Until").filter(|_| must_be_current && source.checks_expiry).map(|date| {
+        let parser = jiff::fmt::rfc2822::DateTimeParser::new().relaxed_weekday(true);
+        parser.parse_zoned(date.replace("UTC", "+0000")).map_err(|_| {
+            error!("its Release file is valid until `{date}`, which is not a date").help("tell its publisher")
+        })
+    });
+    match expiry.transpose()?.filter(|expiry| expiry.timestamp() < session.host.now) {
         Some(expiry) => Err(error!("its Release file expired on {}", expiry.date())
             .help("the mirror is out of date; use another, or check this machine's clock")),
         None => Ok(release),
@@ -136,21 +151,24 @@ fn download_index(session: &Session<'_>, folder: &Address, release: &Paragraph, 
             _ => None,
         })
     };
-    let mut result = Err(error!("its Release file lists no {index}")
-        .help("check its components, and that it serves the image's platform"));
+    // A Release file lists forms that no mirror holds, so the first failure says the most.
+    let mut failure = None;
     for (path, blob) in [".xz", ".gz", ".bz2", ""].into_iter().filter_map(|ending| listed(format!("{index}{ending}"))) {
         // By its hash, an index can be had even while the mirror is moving on to the next.
         let by_hash = format!("{}by-hash/SHA256/{}", path.trim_end_matches(|c| c != '/'), blob.digest.hex());
         for path in
             [Some(path), (release.get("Acquire-By-Hash") == Some("yes")).then_some(by_hash)].into_iter().flatten()
         {
-            result = session.download(&folder.below(&path)?, blob.into(), &Progress::hidden());
-            if result.is_ok() {
-                return session.store.verify(&blob.digest).and(result);
+            match session.download(&folder.below(&path)?, blob.into(), &Progress::hidden()) {
+                Ok(blob) => return session.store.verify(&blob.digest).map(|_| blob),
+                Err(error) => _ = failure.get_or_insert(error),
             }
         }
     }
-    result
+    Err(failure.unwrap_or_else(|| {
+        error!("its Release file lists no {index}")
+            .help("check its components, and that it serves the image's platform")
+    }))
 }
 
 fn offer(paragraph: &Paragraph, source: &Source, last_resort: bool) -> Option<Offer> {

@@ -1,11 +1,11 @@
-//! Lays packages over a file system, and records them as dpkg would.
+//! Lays packages over a file system, as dpkg would.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
+use std::rc::Rc;
 
-use md5::{Digest as _, Md5};
-
-use super::control::{self, STATUS_FILE};
+use super::control::Control;
+use super::database::{self, Database};
 use super::deb::Unpacked;
 use super::effects;
 use crate::base::error::{Context, Result};
@@ -14,75 +14,56 @@ use crate::lockfile::Deb;
 use crate::rootfs::{Changes, Item, Node, RootFs};
 use crate::session::Session;
 
-const INFO: &str = "var/lib/dpkg/info";
+struct Installer<'a> {
+    changes: Changes<'a>,
+    database: Database,
+    /// The hash of each configuration file, as the version that is replaced shipped it.
+    old_conffiles: HashMap<String, String>,
+    /// By where a file lies: its package, and that package's name for it.
+    owners: HashMap<String, (Rc<Control>, String)>,
+    /// Packages that ship the same file, of which neither replaces the other.
+    clashes: BTreeSet<String>,
+}
 
 /// The changes that install `debs`, which have been fetched. Files are kept in `scratch` until the layer is written.
 pub fn install<'a>(session: &'a Session<'_>, root: RootFs, debs: &[Deb], scratch: &Path) -> Result<Changes<'a>> {
-    let packages = session.cpu.map(debs, |deb| {
-        let _permit = session.cpu.acquire()?;
-        session.store.verify(&deb.hash)?;
-        Unpacked::read(session.store.open(&deb.hash)?, &scratch.join(deb.hash.hex()))
-            .context(|| format!("cannot unpack {}", deb.file))
-    })?;
+    let packages = session.cpu.map(debs, |deb| Unpacked::of(session, deb, scratch))?;
+    let controls =
+        debs.iter().zip(&packages).map(|(deb, package)| package.describe().map(Rc::new).context(|| deb.file.clone()));
+    let controls = controls.collect::<Result<Vec<_>>>()?;
     let is_new = root.nodes.is_empty();
     let mut changes = Changes::new(&session.store, root);
     if is_new {
         effects::merge_usr(&mut changes, debs);
     }
-    let old = changes.text(STATUS_FILE).unwrap_or_default();
-    let name_of =
-        |stanza: &str| stanza.lines().find_map(|line| line.strip_prefix("Package:")).unwrap_or("").trim().to_owned();
-    let mut status: Vec<(String, String)> =
-        control::stanzas(&old).map(|stanza| (name_of(stanza), stanza.to_owned())).collect();
-    status.retain(|(name, _)| debs.iter().all(|deb| deb.name != *name));
-    let diversions = changes.text("var/lib/dpkg/diversions").unwrap_or_default();
-    let diversions: Vec<&str> = diversions.lines().collect();
-    let diversions: HashMap<&str, (&str, &str)> =
-        diversions.as_chunks().0.iter().map(|[from, to, owner]| (&from[1..], (&to[1..], *owner))).collect();
-    let shipped: BTreeSet<String> =
-        packages.iter().flat_map(|package| &package.items).map(|(path, _)| changes.root.place(path)).collect();
-    debs.iter().for_each(|deb| remove_old_version(&mut changes, deb, &shipped));
-    // Symlinks go first, so that another package's files are placed through them.
-    for (path, item) in
-        packages.iter().flat_map(|package| &package.items).filter(|(_, item)| matches!(item, Item::Symlink(_)))
-    {
-        if !changes.root.is_folder(path) && !diversions.contains_key(path.as_str()) {
-            changes.put(path, item.clone());
-        }
+    let database = Database::read(&changes);
+    let mut installer = Installer {
+        changes,
+        database,
+        old_conffiles: HashMap::new(),
+        owners: HashMap::new(),
+        clashes: BTreeSet::new(),
+    };
+    controls.iter().for_each(|control| installer.remove_old_version(control));
+    installer.owners = installer.database.owners(&installer.changes.root);
+    for (control, package) in controls.iter().zip(&packages) {
+        installer.database.add(&mut installer.changes, control, package)?;
     }
-    for (deb, package) in debs.iter().zip(&packages) {
-        let conffiles: Vec<String> = package
-            .text("conffiles")
-            .lines()
-            .filter(|line| line.starts_with('/'))
-            .map(|line| line.trim()[1..].to_owned())
-            .collect();
-        for (path, item) in &package.items {
-            let target = diversions
-                .get(path.as_str())
-                .filter(|(_, owner)| *owner != deb.name)
-                .map_or(path.as_str(), |(to, _)| to);
-            // As in dpkg, a folder and a symlink to one never replace each other, and the base's own settings stay.
-            let stays = match item {
-                Item::File(..) => {
-                    !is_new && conffiles.contains(path) && changes.root.nodes.contains_key(&changes.root.place(path))
-                }
-                _ => {
-                    changes.root.is_folder(target)
-                        || matches!(
-                            (item, changes.root.nodes.get(&changes.root.place(target))),
-                            (Item::Folder(_), Some(Node::Symlink(_)))
-                        )
-                }
-            };
-            if !stays {
-                changes.put(target, item.clone());
+    // Symlinks go first, so that another package's files are placed through them.
+    for symlinks in [true, false] {
+        for (control, package) in controls.iter().zip(&packages) {
+            let conffiles = package.conffiles();
+            for (path, item) in package.items.iter().filter(|(_, item)| matches!(item, Item::Symlink(_)) == symlinks) {
+                installer.put(control, path, item, conffiles.contains(path));
             }
         }
-        status.push((deb.name.clone(), record(&mut changes, deb, package, &conffiles).context(|| deb.file.clone())?));
     }
-    status.sort();
-    changes.write(STATUS_FILE, status.iter().map(|(_, stanza)| format!("{stanza}\n\n")).collect::<String>(), false);
+    let Installer { mut changes, database, clashes, .. } = installer;
+    database.write(&mut changes);
+    // The scripts that are not run may divert one of the two, so this is no error.
+    for clash in clashes {
+        session.reporter.warn(format!("{clash}; to let dpkg decide, set `apt-scripts = true`"));
+    }
     let skipped = effects::reproduce(&mut changes, debs, &packages, is_new);
     if !is_new && !skipped.is_empty() {
         session.reporter.note(format!(
@@ -93,62 +74,49 @@ pub fn install<'a>(session: &'a Session<'_>, root: RootFs, debs: &[Deb], scratch
     Ok(changes)
 }
 
-/// Deletes what the base's version of a package has and no new package does.
-fn remove_old_version(changes: &mut Changes<'_>, deb: &Deb, shipped: &BTreeSet<String>) {
-    let stems = [deb.name.clone(), format!("{}:{}", deb.name, deb.architecture)];
-    let lists: String = stems.iter().filter_map(|stem| changes.text(&format!("{INFO}/{stem}.list"))).collect();
-    let own = |path: &&String| {
-        path[INFO.len() + 1..].rsplit_once('.').is_some_and(|(stem, _)| stems.iter().any(|own| own == stem))
-    };
-    let records: Vec<String> = changes.root.below(INFO).map(|(path, _)| path).filter(own).cloned().collect();
-    let files: Vec<String> = lists
-        .lines()
-        .filter(|path| !path.starts_with("/etc/") && !changes.root.is_folder(path))
-        .map(|path| changes.root.place(path.trim_matches('/')))
-        .collect();
-    files.iter().filter(|path| !shipped.contains(*path)).chain(&records).for_each(|path| changes.remove(path));
-}
+impl Installer<'_> {
+    /// Deletes the files of the base's version of a package, but for its settings. What is shipped again comes back.
+    fn remove_old_version(&mut self, new: &Control) {
+        let Some(old) = self.database.take(&mut self.changes, new) else { return };
+        self.old_conffiles.extend(old.conffiles().map(|(path, hash)| (path.to_owned(), hash.to_owned())));
+        let root = &self.changes.root;
+        let files = old.paths.iter().filter(|path| !self.old_conffiles.contains_key(*path) && !root.is_folder(path));
+        let files: Vec<String> = files.map(|path| self.database.place(root, &new.name, path)).collect();
+        files.iter().for_each(|path| self.changes.remove(path));
+    }
 
-/// Writes a package's files in dpkg's database, and returns its stanza of the status file.
-fn record(changes: &mut Changes<'_>, deb: &Deb, package: &Unpacked, conffiles: &[String]) -> Result<String> {
-    let control = package.text("control");
-    let stanza = control::stanzas(&control).next().unwrap_or("");
-    let stem = if control::paragraph(stanza)?.get("Multi-Arch") == Some("same") {
-        format!("{}:{}", deb.name, deb.architecture)
-    } else {
-        deb.name.clone()
-    };
-    let list: String = package.items.iter().map(|(path, _)| format!("/{path}\n")).collect();
-    changes.write(&format!("{INFO}/{stem}.list"), format!("/.\n{list}"), false);
-    for (name, (bytes, executable)) in
-        package.control.iter().filter(|(name, _)| *name != "control" && !name.contains('/'))
-    {
-        changes.write(&format!("{INFO}/{stem}.{name}"), bytes.clone(), *executable);
-    }
-    for line in package.text("triggers").lines() {
-        if let [kind @ ("interest" | "interest-await" | "interest-noawait"), name] =
-            line.split_whitespace().collect::<Vec<_>>()[..]
-        {
-            let owner = format!("{stem}{}", if kind.ends_with("noawait") { "/noawait" } else { "" });
-            let (file, line) = if name.contains('/') { ("File", format!("{name} {owner}")) } else { (name, owner) };
-            changes.append_line(&format!("var/lib/dpkg/triggers/{file}"), &line);
+    fn put(&mut self, control: &Rc<Control>, path: &str, item: &Item, is_conffile: bool) {
+        let place = self.database.place(&self.changes.root, &control.name, path);
+        let stays = match (item, self.changes.root.nodes.get(&place).cloned()) {
+            // A folder and a symlink to one never replace each other.
+            (Item::Folder(_), Some(Node::Folder(_) | Node::Symlink(_))) | (Item::Symlink(_), Some(Node::Folder(_))) => {
+                true
+            }
+            (Item::Folder(_), _) => false,
+            _ if !self.claim(control, path, &place) => true,
+            // Settings that the base has edited or deleted stay so.
+            _ if is_conffile => {
+                self.changes.bytes(&place).map(|bytes| database::md5(&bytes)).as_ref() != self.old_conffiles.get(path)
+            }
+            _ => false,
+        };
+        if !stays {
+            self.changes.put(&place, item.clone());
         }
     }
-    let files: BTreeMap<&String, &Item> = package.items.iter().map(|(path, item)| (path, item)).collect();
-    let mut hashes = String::new();
-    for path in conffiles {
-        if let Some(Item::File(_, content)) = files.get(path) {
-            hashes += &format!("\n /{path} {}", hex::encode(Md5::digest(content.read()?)));
+
+    /// Makes a package the one owner of a file, unless the owner so far replaces that package.
+    fn claim(&mut self, control: &Rc<Control>, path: &str, place: &str) -> bool {
+        if let Some((owner, its_path)) = self.owners.get(place).filter(|(owner, _)| owner.name != control.name) {
+            if !control.replaces(owner) && owner.replaces(control) {
+                self.database.disown(control, path);
+                return false;
+            } else if !control.replaces(owner) {
+                self.clashes.insert(format!("{} overwrites files of {}", control.name, owner.name));
+            }
+            self.database.disown(owner, its_path);
         }
+        self.owners.insert(place.to_owned(), (control.clone(), path.to_owned()));
+        true
     }
-    let fields: String = stanza
-        .lines()
-        .filter(|line| !line.starts_with("Package:") && !line.starts_with("Status:"))
-        .map(|line| format!("\n{line}"))
-        .collect();
-    Ok(format!(
-        "Package: {}\nStatus: install ok installed{fields}{}{hashes}",
-        deb.name,
-        if hashes.is_empty() { "" } else { "\nConffiles:" }
-    ))
 }

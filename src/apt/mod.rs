@@ -1,6 +1,7 @@
 //! Debian packages, without apt or dpkg: resolved against a base's own status, verified, and unpacked.
 
 mod control;
+mod database;
 mod deb;
 mod effects;
 mod fetch;
@@ -20,6 +21,7 @@ pub use sources::Source;
 
 use crate::base::error::Result;
 use crate::base::platform::Platform;
+use crate::base::process;
 use crate::lockfile::Deb;
 use crate::session::Session;
 
@@ -37,6 +39,27 @@ impl Catalog {
     ) -> Result<Self> {
         let read = |source: &Source| index::read(session, source, platform, as_of);
         Ok(Self { offers: session.http.pool.map(sources, read)?.into_iter().flatten().collect() })
+    }
+
+    /// Offers again the locked packages that Debian's indexes have dropped, so that an edit moves no other pin.
+    pub fn recall(&mut self, session: &Session<'_>, sources: &[Source], locked: &[&Deb]) -> Result<()> {
+        let is_listed = |deb: &Deb| {
+            self.offers.iter().any(|offer| offer.control.name == deb.name && offer.control.version == deb.version)
+        };
+        let dropped: Vec<&Deb> =
+            locked.iter().copied().filter(|deb| sources::is_debian(&deb.repository) && !is_listed(deb)).collect();
+        for deb in dropped {
+            let read = || {
+                fetch(session, std::slice::from_ref(deb), || Ok(sources.to_vec()))?;
+                deb::Unpacked::of(session, deb, session.store.scratch()?.path())?.describe()
+            };
+            match read() {
+                Ok(control) => self.offers.push(index::Offer::of_locked(deb, control)),
+                Err(error) if process::interrupted() => return Err(error),
+                Err(error) => session.reporter.warn(format!("the locked {} cannot be kept: {error}", deb.name)),
+            }
+        }
+        Ok(())
     }
 
     /// What a Debian system cannot do without.

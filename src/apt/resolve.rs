@@ -1,7 +1,7 @@
 //! Chooses packages as `apt-get install --no-install-recommends` would: the newest version, the first alternative
 //! that can be had, and an upgrade of what is installed only where that is needed. Nothing is ever removed.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use super::control::{Control, Relation, compare};
 use super::index::Offer;
@@ -58,6 +58,7 @@ pub fn resolve(
         added: BTreeMap::new(),
         held: Vec::new(),
     };
+    let base: BTreeSet<String> = solver.system.keys().cloned().collect();
     for offer in offers {
         for name in offer.control.provides().map(|provided| provided.name).chain([offer.control.name.clone()]) {
             solver.offers.entry(name).or_default().push(offer);
@@ -75,6 +76,7 @@ pub fn resolve(
     Error::all(requests.iter().filter_map(|request| solver.request(request).err()).collect())?;
     for _ in 0..MAX_STEPS {
         if !solver.mend_dependencies()? && !solver.mend_conflict()? {
+            solver.drop_unneeded(requests, &base);
             system.extend(solver.system.into_values());
             return Ok(solver.added.values().map(|offer| offer.locked()).collect());
         }
@@ -107,9 +109,64 @@ impl<'a> Solver<'a> {
         self.added.insert(offer.control.name.clone(), offer);
     }
 
-    fn satisfy(&mut self, relation: &Relation) -> bool {
-        let found = self.offers(&relation.name).find(|offer| offer.control.satisfies(relation) && self.fits(offer));
-        found.inspect(|offer| self.add(offer)).inspect(|_| self.held.push(relation.clone())).is_some()
+    /// Adds the first alternative that looks installable, or else the first there is, whose failure says why.
+    fn satisfy(&mut self, group: &[Relation]) -> bool {
+        let mut choices: Vec<(&Relation, &'a Offer)> = Vec::new();
+        for relation in group {
+            let offers =
+                self.offers(&relation.name).filter(|offer| offer.control.satisfies(relation) && self.fits(offer));
+            choices.extend(offers.map(|offer| (relation, offer)));
+        }
+        let Some(&first) = choices.first() else { return false };
+        // Like apt, it turns to another package, and never quietly to an older version.
+        let mut names = BTreeSet::new();
+        choices.retain(|(_, offer)| names.insert(&offer.control.name));
+        let is_viable =
+            |(_, offer): &(&Relation, &'a Offer)| choices.len() == 1 || self.is_viable(offer, &mut HashMap::new());
+        let (relation, offer) = choices.iter().copied().find(is_viable).unwrap_or(first);
+        self.add(offer);
+        self.held.push(relation.clone());
+        true
+    }
+
+    /// Whether an offer clashes with nothing that cannot be raised, and all that it needs is viable too.
+    fn is_viable(&self, offer: &'a Offer, judged: &mut HashMap<(&'a str, &'a str), bool>) -> bool {
+        let (new, key) = (&offer.control, (offer.control.name.as_str(), offer.control.version.as_str()));
+        if let Some(verdict) = judged.get(&key) {
+            return *verdict;
+        }
+        // A cycle of dependencies is no obstacle.
+        judged.insert(key, true);
+        let excludes = |a: &Control, b: &Control| a.excludes().any(|relation| b.satisfies(&relation));
+        let clashes = |other: &Control| other.name != new.name && (excludes(new, other) || excludes(other, new));
+        let can_be_raised = |own: &Control| {
+            self.offers(&own.name)
+                .any(|other| other.control.name == own.name && self.fits(other) && !clashes(&other.control))
+        };
+        let mut can_be_met = |relation: &Relation| {
+            self.offers(&relation.name)
+                .any(|other| other.control.satisfies(relation) && self.fits(other) && self.is_viable(other, judged))
+        };
+        let verdict = self.system.values().all(|own| !clashes(own) || can_be_raised(own))
+            && new.depends().all(|group| group.iter().any(|own| self.is_met(own)) || group.iter().any(&mut can_be_met));
+        judged.insert(key, verdict);
+        verdict
+    }
+
+    /// Takes out what only a version that has since been replaced asked for.
+    fn drop_unneeded(&mut self, requests: &[Request], base: &BTreeSet<String>) {
+        let mut needed = base.clone();
+        let mut pending: Vec<Relation> = requests.iter().map(|request| request.relation.clone()).collect();
+        pending.extend(base.iter().flat_map(|name| self.system[name].depends().flatten()));
+        while let Some(relation) = pending.pop() {
+            for name in self.added.keys() {
+                if self.system[name].satisfies(&relation) && needed.insert(name.clone()) {
+                    pending.extend(self.system[name].depends().flatten());
+                }
+            }
+        }
+        self.system.retain(|name, _| needed.contains(name));
+        self.added.retain(|name, _| needed.contains(name));
     }
 
     fn request(&mut self, request: &Request) -> Result<()> {
@@ -118,7 +175,10 @@ impl<'a> Solver<'a> {
         providers.sort();
         providers.dedup();
         let is_ambiguous = providers.len() > 1 && !providers.contains(&&relation.name);
-        if self.is_met(relation) || (!is_ambiguous && self.satisfy(relation)) {
+        // A package that is asked for by its own name is not replaced by one that provides it.
+        let is_real = providers.contains(&&relation.name);
+        let is_met = self.is_met(relation) && (!is_real || self.system.contains_key(&relation.name));
+        if is_met || (!is_ambiguous && self.satisfy(std::slice::from_ref(relation))) {
             self.held.push(relation.clone());
             return Ok(());
         }
@@ -126,7 +186,7 @@ impl<'a> Solver<'a> {
         let error = if is_ambiguous {
             error!("`{relation}` is a virtual package").help(format!("name one of: {}", text::list(&providers, 10)))
         } else if versions.is_empty() {
-            let near = text::nearest(&relation.name, self.offers.keys().collect::<std::collections::BTreeSet<_>>());
+            let near = text::nearest(&relation.name, self.offers.keys().collect::<BTreeSet<_>>());
             error!("no repository has the package `{relation}`").help(
                 near.map_or("add its repository to `apt-repositories`".to_owned(), |near| {
                     format!("did you mean `{near}`?")
@@ -173,14 +233,8 @@ impl<'a> Solver<'a> {
                 continue;
             }
             let is_mended = match self.added.contains_key(name) {
-                true => {
-                    group.iter().any(|relation| self.satisfy(relation))
-                        || self.raise(name, |newer| newer.depends().all(|own| own != *group))
-                }
-                false => {
-                    self.raise(name, |newer| newer.depends().all(|own| own != *group))
-                        || group.iter().any(|relation| self.satisfy(relation))
-                }
+                true => self.satisfy(group) || self.raise(name, |newer| newer.depends().all(|own| own != *group)),
+                false => self.raise(name, |newer| newer.depends().all(|own| own != *group)) || self.satisfy(group),
             };
             if !is_mended {
                 let needs = group.iter().map(ToString::to_string).collect::<Vec<_>>().join(" or ");

@@ -21,6 +21,8 @@ use crate::store::Store;
 /// Debian's two archives. A lock names them so, whichever mirror served them.
 const DEBIAN_ARCHIVES: [&str; 2] = ["debian", "debian-security"];
 const SNAPSHOT: &str = "https://snapshot.debian.org";
+/// In the name of each of Debian's own keyrings.
+const KEYRING_STEM: &str = "debian-archive";
 const DEBIAN_KEYRING: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
 
 #[derive(Debug, Clone)]
@@ -142,7 +144,7 @@ fn mirror(host: &Host, archive: &str) -> Result<Option<Address>> {
         parse(files).into_iter().map(|entry| Entry { uri: listed(&entry.uri).unwrap_or(entry.uri), ..entry });
     // Other vendors also publish under /debian, but Debian's key is not theirs.
     let is_debian = |entry: &Entry| {
-        entry.option("signed-by").is_none_or(|key| key.contains("debian-archive")) && entry.uri.starts_with("http")
+        entry.option("signed-by").is_none_or(|key| key.contains(KEYRING_STEM)) && entry.uri.starts_with("http")
     };
     entries
         .find(|entry| entry.archive() == Some(archive) && is_debian(entry))
@@ -152,6 +154,11 @@ fn mirror(host: &Host, archive: &str) -> Result<Option<Address>> {
 
 pub(super) fn snapshot(host: &Host) -> Result<Address> {
     Address::parse(host.variable("MXB_DEBIAN_SNAPSHOT").unwrap_or(SNAPSHOT)).context(|| "MXB_DEBIAN_SNAPSHOT")
+}
+
+/// Whether a repository, as the lock names it, is one of Debian's.
+pub(super) fn is_debian(label: &str) -> bool {
+    DEBIAN_ARCHIVES.contains(&label)
 }
 
 impl Source {
@@ -211,9 +218,11 @@ impl Source {
                     .collect(),
             };
             let own = Address::parse(&entry.uri)?;
-            let archive = entry.archive().filter(|_| {
-                own.url.host_str().is_some_and(|host| host.ends_with(".debian.org") && !host.starts_with("archive."))
-            });
+            // A release that has been retired is on no mirror.
+            let server = own.url.host_str().unwrap_or("");
+            let is_debian = server.ends_with(".debian.org")
+                || entry.option("signed-by").is_some_and(|key| key.contains(KEYRING_STEM));
+            let archive = entry.archive().filter(|_| is_debian && !server.starts_with("archive."));
             sources.push(Self {
                 // The base's digest pins its settings, so a hash of the address finds the same source again.
                 label: archive.map_or_else(
@@ -232,7 +241,7 @@ impl Source {
 
     /// Where to read the indexes, and whether that is a snapshot.
     pub(super) fn index_address(&self, host: &Host, as_of: Option<Timestamp>) -> Result<(Address, bool)> {
-        match (&self.address, as_of.filter(|_| DEBIAN_ARCHIVES.contains(&self.label.as_str()))) {
+        match (&self.address, as_of.filter(|_| is_debian(&self.label))) {
             (Some(address), None) => Ok((address.clone(), false)),
             (_, date) => Ok((
                 snapshot(host)?.below(&format!(

@@ -110,10 +110,15 @@ pub fn refresh(
             let error = error!("`apt` needs a base that has dpkg's status file").at(&spec.apt[0].place);
             return Err(error.help("use a Debian or Ubuntu base, or `base = { debian = \"bookworm\" }`"));
         }
-        let catalog = Catalog::read(session, &debs::sources(project, id, root.as_ref())?, spec.platform(), as_of)
-            .map_err(|error| error.at(&spec.base.place))?;
+        let sources = debs::sources(project, id, root.as_ref())?;
+        let mut catalog =
+            Catalog::read(session, &sources, spec.platform(), as_of).map_err(|error| error.at(&spec.base.place))?;
         let preferred: Vec<&Deb> =
             old.iter().flat_map(LockedImage::debs).map(|(_, deb)| deb).filter(|deb| !freed(Some(&deb.name))).collect();
+        // An image below may have moved to another release, which the old packages do not belong to.
+        if spec.parent().is_none() {
+            catalog.recall(session, &sources, &preferred)?;
+        }
         if is_debian {
             locked.debian = catalog.resolve(&mut system, &catalog.essential(), &preferred)?;
         }

@@ -144,11 +144,15 @@ impl<'a> Changes<'a> {
         }
     }
 
-    pub fn text(&self, path: &str) -> Option<String> {
+    pub fn bytes(&self, path: &str) -> Option<Vec<u8>> {
         match self.items.get(&self.root.resolve(path)) {
-            Some(Item::File(_, content)) => Some(String::from_utf8_lossy(&content.read().ok()?).into_owned()),
-            _ => self.root.text(self.store, path),
+            Some(Item::File(_, content)) => content.read().ok(),
+            _ => self.root.bytes(self.store, path),
         }
+    }
+
+    pub fn text(&self, path: &str) -> Option<String> {
+        Some(String::from_utf8_lossy(&self.bytes(path)?).into_owned())
     }
 
     /// The layer's entries, and the folders above them.

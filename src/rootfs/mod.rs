@@ -185,9 +185,9 @@ pub fn join(folder: &str, rest: &str) -> String {
 
 type Listing = Vec<(String, Node)>;
 
-/// The package databases of dpkg and Python, and apt's settings and keys.
+/// The package databases of dpkg and Python, apt's keys, and the settings that an upgrade must not overwrite.
 fn is_kept(path: &str) -> bool {
-    let folders = ["etc/apt/", "usr/share/keyrings/", "var/lib/dpkg/triggers/", "usr/local/share/ca-certificates/"];
+    let folders = ["etc/", "usr/share/keyrings/", "var/lib/dpkg/triggers/", "usr/local/share/ca-certificates/"];
     let endings = [
         ".dist-info/METADATA",
         ".dist-info/RECORD",
@@ -196,6 +196,8 @@ fn is_kept(path: &str) -> bool {
         "/os-release",
         "dpkg/status",
         "dpkg/diversions",
+        ".gpg",
+        ".asc",
     ];
     folders.iter().any(|folder| path.starts_with(folder))
         || endings.iter().any(|ending| path.ends_with(ending))
@@ -203,7 +205,7 @@ fn is_kept(path: &str) -> bool {
 }
 
 fn listing_key(layer: &Blob) -> Digest {
-    Fields::new().set("layer", layer.digest).key("layer-listing/1")
+    Fields::new().set("layer", layer.digest).key("layer-listing/2")
 }
 
 fn is_whole(store: &Store, listing: &Listing) -> bool {
