@@ -1,5 +1,6 @@
 //! A project in a temporary folder, with a cache, a home and servers of its own, and a cleared environment.
 
+pub mod apt;
 pub mod git;
 pub mod index;
 pub mod oci;
