@@ -125,7 +125,8 @@ fn publish_releases(index: &Index) {
     }
     index.add_versions("libtpu", &["0.0.51", "0.0.52"]);
     index.add_versions("flax", &["0.12", "0.12.1"]);
-    index.add(Wheel::new("orbax", "1").requires("jax"));
+    index.add_versions("pyyaml", &["6.0.2"]);
+    index.add(Wheel::new("orbax", "1").requires("jax").requires("pyyaml"));
     index.add(Wheel::new("transformer-engine", "1.13.0").requires("transformer-engine-jax; extra == 'jax'"));
     for name in ["transformer-engine-jax", "transformer-engine-cu12", "nvidia-cudnn-frontend", "google-tunix"] {
         index.add_versions(name, &["1"]);
