@@ -3,7 +3,6 @@
 use super::{annotations, locking};
 use crate::base::digest::{Digest, Fields};
 use crate::base::error::Result;
-use crate::base::platform::Platform;
 use crate::manifest::NodeId;
 use crate::manifest::spec::{Base, Dockerfile, ImageSpec, Origin};
 use crate::project::{Known, Project};
@@ -99,8 +98,7 @@ pub fn irreproducible(project: &Project<'_>, id: &NodeId) -> Result<Vec<String>>
         if let Some(wheels) = spec.wheels.as_ref().map(|wheels| project.wheels(wheels)).transpose()? {
             let unlocked = wheels.locked.packages.iter().filter(|package| package.wheel().is_none());
             parts.extend(unlocked.map(|package| format!("the build of {}", package.name)));
-            let has_own_compiler = wheels.locked.system.is_none() && Platform::host() == Some(spec.platform());
-            parts.extend((spec.bytecode && !has_own_compiler).then(|| "its bytecode".to_owned()));
+            parts.extend((spec.bytecode && !wheels.has_own_compiler()).then(|| "its bytecode".to_owned()));
         }
         parts.extend((!spec.steps.is_empty()).then(|| "its steps".to_owned()));
     }

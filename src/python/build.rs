@@ -25,6 +25,8 @@ use crate::{bail, error};
 
 const BACKEND_RUNNER: &str = include_str!("backend.py");
 
+type Variables = Vec<(String, String)>;
+
 /// A fresh copy of a package's source, and how it says that it is built.
 struct Checkout {
     scratch: TempDir,
@@ -142,7 +144,7 @@ impl Wheels<'_> {
             let version = answer.version.ok_or_else(|| error!("uv chose no version of {name}"))?;
             self.locate(&name, &version, answer.index.as_ref(), &target, as_of)
         };
-        self.ask(&question)?.into_iter().map(locate).collect()
+        self.ask_around_base(&question)?.into_iter().map(locate).collect()
     }
 
     /// The wheel of a source package: from the cache, or built and held to the lock's hash.
@@ -205,12 +207,7 @@ impl Wheels<'_> {
     }
 
     /// Sets up a call of one hook. `scratch` is where the checkout's own scratch folder will be found.
-    fn invocation(
-        &self,
-        checkout: &Checkout,
-        scratch: &Path,
-        hook: &str,
-    ) -> Result<(Vec<String>, Vec<(String, String)>)> {
+    fn invocation(&self, checkout: &Checkout, scratch: &Path, hook: &str) -> Result<(Vec<String>, Variables)> {
         // As a file, the runner keeps the project's folder off the import path.
         std::fs::write(checkout.scratch.path().join("mxb_backend.py"), BACKEND_RUNNER)
             .on_path("write to", checkout.scratch.path())?;

@@ -9,17 +9,22 @@ use super::Wheels;
 use super::wheel::Content;
 use crate::base::digest::{Digest, Fields};
 use crate::base::error::{Context, Result};
+use crate::base::platform::Platform;
 use crate::base::process;
 use crate::lockfile::Package;
 
 const COMPILER: &str = include_str!("compile.py");
 
 impl Wheels<'_> {
+    /// Whether the image's own interpreter runs here. If not, any of the same minor version compiles for it.
+    pub fn has_own_compiler(&self) -> bool {
+        self.locked.system.is_none() && Platform::host() == Some(self.locked.platform)
+    }
+
     pub fn bytecode_key(&self, package: &Package) -> Digest {
-        let mut fields = Fields::new();
-        fields
+        Fields::new()
             .set("wheel", self.content_of(package))
-            .set("interpreter", self.interpreter_digest())
+            .set_some("interpreter", self.has_own_compiler().then(|| self.interpreter_digest()))
             .set("site", self.image_scheme().site_folder())
             .key("bytecode/1")
     }

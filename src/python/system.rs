@@ -1,15 +1,16 @@
 //! A base's own Python. Its packages become constraints, and one that the manifest replaces is removed whole.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use pep508_rs::VersionOrUrl;
 
 use super::metadata::Metadata;
-use super::target::Target;
+use super::target::{FileName, Target};
+use super::uv::{self, Answer, Question};
 use super::{Inputs, Wheels};
 use crate::base::digest::Fields;
-use crate::base::error::{Placed, Result};
+use crate::base::error::{Context, Placed, Result};
 use crate::base::requirement::Requirement;
 use crate::base::text;
 use crate::error;
@@ -84,6 +85,10 @@ impl SystemPython {
         let micro = header
             .lines()
             .find_map(|line| line.strip_prefix("#define PY_MICRO_VERSION")?.trim().parse::<u32>().ok())
+            .or_else(|| {
+                packaged_micro_version(&root.text(store, "var/lib/dpkg/status")?, short)
+                    .filter(|_| real.starts_with("usr/bin/"))
+            })
             .unwrap_or(0);
         // Debian's Python keeps pip's packages apart from dpkg's.
         let is_debian = prefix == "usr" && root.nodes.contains_key("etc/debian_version");
@@ -107,22 +112,31 @@ impl SystemPython {
     pub(super) fn constrain(&self, wheels: &Wheels<'_>, target: &Target, inputs: &mut Inputs) -> Result<WheelsSpec> {
         let mut spec = wheels.spec.clone();
         let stack: Vec<&str> = TOGETHER.into_iter().filter(|name| self.installed.contains_key(*name)).collect();
-        let is_replaced =
-            |name: &str| spec.pins.contains_key(name) || (name == "libtpu-nightly" && spec.pins.contains_key("libtpu"));
-        if let (Some((name, pin)), Some(_)) = (
-            spec.pins.iter().find(|(name, _)| stack.contains(&name.as_str())),
-            stack.iter().find(|name| !is_replaced(name)),
-        ) {
-            let left: Vec<String> =
-                stack.iter().filter(|name| !is_replaced(name)).map(|name| self.describe(name)).collect();
-            let error = error!("`{name}` is pinned, but the base's {} would stay", text::list(&left, 5)).at(&pin.place);
-            return Err(
-                error.help(format!("pin {} together", text::list(&stack, 8).replace("libtpu-nightly", "libtpu")))
-            );
+        let directs = inputs.requirements.iter().chain(&inputs.no_deps).filter_map(|line| match &**line {
+            Requirement::Direct(direct) => Some((direct.name.as_ref()?.to_string(), line.place.clone())),
+            Requirement::Indexed(_) => None,
+        });
+        let chosen: BTreeMap<String, _> =
+            directs.chain(spec.pins.iter().map(|(name, pin)| (name.clone(), pin.place.clone()))).collect();
+        let is_replaced = |name: &str| chosen.contains_key(name) || chosen.contains_key(current_name(name));
+        let left: Vec<String> =
+            stack.iter().filter(|name| !is_replaced(name)).map(|name| self.describe(name)).collect();
+        let mut names: Vec<&str> = stack.iter().map(|name| current_name(name)).collect();
+        names.dedup();
+        if let Some((name, place)) = chosen.iter().find(|(name, _)| names.contains(&current_name(name)))
+            && !left.is_empty()
+        {
+            let error = error!("`{name}` is replaced, but the base's {} would stay", text::list(&left, 5)).at(place);
+            return Err(error.help(format!("pin {} together", text::list(&names, 8))));
         }
         let line = |line: String| Ok(Placed { value: Requirement::parse(&line)?, place: spec.python.place.clone() });
-        let kept =
-            || self.installed.values().map(|package| &package.metadata).filter(|metadata| !is_replaced(&metadata.name));
+        // Without this, a requirement on libtpu would replace the base's older-named one and leave its jax.
+        let renamed = self.installed.get("libtpu-nightly").filter(|_| !self.installed.contains_key("libtpu"));
+        let renamed = renamed.map(|package| Metadata { name: "libtpu".to_owned(), ..package.metadata.clone() });
+        let kept = || {
+            let all = self.installed.values().map(|package| &package.metadata).chain(&renamed);
+            all.filter(|metadata| !is_replaced(&metadata.name))
+        };
         inputs.constraints.extend(
             kept()
                 .map(|metadata| line(format!("{}=={}", metadata.name, metadata.version)))
@@ -173,7 +187,11 @@ impl SystemPython {
         let named: Vec<&String> = self
             .installed
             .iter()
-            .filter(|(name, package)| conflict.contains(&format!("{name}=={}", package.metadata.version)))
+            .filter(|(name, package)| {
+                [name.as_str(), current_name(name)]
+                    .iter()
+                    .any(|name| conflict.contains(&format!("{name}=={}", package.metadata.version)))
+            })
             .map(|(name, _)| name)
             .collect();
         let remedy = match named.iter().any(|name| TOGETHER.contains(&name.as_str())) {
@@ -190,15 +208,14 @@ impl SystemPython {
         packages.retain(|_, package| !package.index.as_ref().is_some_and(|index| index.starts_with(INDEX_PREFIX)));
         let names: BTreeSet<String> = packages.keys().cloned().collect();
         packages.values_mut().for_each(|package| package.dependencies.retain(|name| names.contains(name)));
-        let (replaced, kept): (Vec<_>, Vec<_>) = self
-            .installed
-            .iter()
-            .partition(|(name, _)| names.contains(*name) || (*name == "libtpu-nightly" && names.contains("libtpu")));
+        let (replaced, kept): (Vec<_>, Vec<_>) =
+            self.installed.iter().partition(|(name, _)| names.contains(*name) || names.contains(current_name(name)));
         let staying: BTreeSet<&String> = kept.iter().flat_map(|(_, package)| &package.paths).collect();
         let doomed = replaced
             .iter()
             .flat_map(|(_, package)| &package.paths)
-            .filter(|path| !staying.contains(path) && self.root.nodes.contains_key(*path));
+            .filter(|path| !staying.contains(path) && self.root.nodes.contains_key(*path))
+            .flat_map(|path| self.bytecode_of(path).chain([path]));
         LockedSystem {
             executable: self.executable.clone(),
             prefix: self.prefix.clone(),
@@ -206,6 +223,19 @@ impl SystemPython {
             removes: self.outermost(doomed.map(String::as_str).collect()),
             packages: kept.iter().map(|(name, package)| ((*name).clone(), package.metadata.version.clone())).collect(),
         }
+    }
+
+    /// A RECORD lacks the bytecode that was compiled after the install.
+    fn bytecode_of<'a>(&'a self, path: &'a str) -> impl Iterator<Item = &'a String> {
+        let (folder, name) = split(path);
+        name.strip_suffix(".py").into_iter().flat_map(move |module| {
+            let start = join(folder, &format!("__pycache__/{module}.cpython-"));
+            self.root
+                .nodes
+                .range(start.clone()..)
+                .map(|(path, _)| path)
+                .take_while(move |path| path.starts_with(&start))
+        })
     }
 
     /// The fewest paths that cover `doomed`. A folder that would be left with only bytecode goes too, or Python would
@@ -221,7 +251,7 @@ impl SystemPython {
         let folders: BTreeSet<&str> = doomed
             .iter()
             .flat_map(|path| ancestors(path))
-            .filter(|folder| folder.len() > site.len() && folder.starts_with(&site))
+            .filter(|folder| folder.len() > site.len() && folder.starts_with(&site) && split(folder).1 != "__pycache__")
             .collect();
         let all: BTreeSet<&str> = folders
             .into_iter()
@@ -235,6 +265,44 @@ impl SystemPython {
     }
 }
 
+impl Wheels<'_> {
+    /// Asks uv, with the base's packages as constraints rather than as an index. Their stand-ins hold no code, and uv
+    /// would install one from an index to build a source package, as it would a base's setuptools.
+    pub(super) fn ask_around_base(&self, question: &Question) -> Result<BTreeMap<String, Answer>> {
+        let Some(index) = self.spec.indexes.first().filter(|index| index.starts_with(INDEX_PREFIX)) else {
+            return self.ask(question);
+        };
+        let (folder, mut question, mut held) = (Path::new(&index[INDEX_PREFIX.len()..]), question.clone(), Vec::new());
+        for entry in folder.read_dir().on_path("read", folder)?.filter(|_| !question.for_build) {
+            let entry = entry?;
+            let Some(name) = FileName::parse(&entry.file_name().to_string_lossy()) else { continue };
+            question.constraints.push(format!("{} @ {}", name.package, uv::file_url(&entry.path())?));
+            held.push(name);
+        }
+        let spec = WheelsSpec { indexes: self.spec.indexes[1..].to_vec(), ..self.spec.clone() };
+        let mut answers = Wheels { spec: &spec, ..*self }.ask(&question)?;
+        for name in held {
+            if let Some(answer) = answers.get_mut(&name.package) {
+                (answer.version, answer.index) = (Some(name.version), Some(index.clone()));
+            }
+        }
+        Ok(answers)
+    }
+}
+
+/// libtpu was once published as libtpu-nightly, with the same files.
+fn current_name(name: &str) -> &str {
+    if name == "libtpu-nightly" { "libtpu" } else { name }
+}
+
+/// Debian's Python comes without headers, so only dpkg's `status` has its whole version.
+fn packaged_micro_version(status: &str, short: &str) -> Option<u32> {
+    let name = format!("Package: python{short}-minimal");
+    let stanza = status.split("\n\n").find(|stanza| stanza.lines().any(|line| line == name))?;
+    let rest = stanza.split_once(&format!("\nVersion: {short}."))?.1;
+    rest.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok()
+}
+
 fn read_installed(store: &Store, root: &RootFs, site: &str) -> BTreeMap<String, Installed> {
     let read = |folder: &String| {
         let text = ["METADATA", "PKG-INFO"].iter().find_map(|name| root.bytes(store, &join(folder, name)))?;
@@ -243,10 +311,13 @@ fn read_installed(store: &Store, root: &RootFs, site: &str) -> BTreeMap<String, 
         let mut rows = csv::ReaderBuilder::new().has_headers(false).flexible(true).from_reader(record.as_slice());
         let listed = rows.records().flatten().filter_map(|row| Some(row.get(0)?.to_owned()));
         let paths = listed.map(|path| root.place(&if path.starts_with('/') { path } else { join(site, &path) }));
-        Some((
-            metadata.name.clone(),
-            Installed { metadata, paths: paths.filter(|path| !root.is_folder(path)).chain([folder.clone()]).collect() },
-        ))
+        let mut paths: Vec<String> = paths.filter(|path| !root.is_folder(path)).chain([folder.clone()]).collect();
+        if record.is_empty() {
+            // `setup.py install` lists nothing, so the module that has the package's name is all that can be told.
+            let module = join(site, &metadata.name.replace('-', "_"));
+            paths.extend([format!("{module}.py"), module]);
+        }
+        Some((metadata.name.clone(), Installed { metadata, paths }))
     };
     let is_record =
         |path: &&String| split(path).0 == site && (path.ends_with(".dist-info") || path.ends_with(".egg-info"));

@@ -37,7 +37,7 @@ def build_wheel(folder, config_settings=None, metadata_directory=None):
     return f"{name}-{version}-{tag}.whl"
 "#;
 
-fn add_backend(project: &Project) {
+pub fn add_backend(project: &Project) {
     project.index.add_on("2026-01-01", Wheel::new("tiny", "1").file("tiny/backend.py", BACKEND));
 }
 
@@ -70,7 +70,7 @@ fn archive(files: &[(&str, &str)]) -> Vec<u8> {
 }
 
 /// Publishes version 1 of `name`, whose metadata can be had only by building it.
-fn add_source(project: &Project, name: &str, settings: &str) {
+pub fn add_source(project: &Project, name: &str, settings: &str) {
     project
         .index
         .add_file(&format!("{name}-1.tar.gz"), archive(&[("pyproject.toml", &pyproject(name, "1", settings))]));
@@ -122,14 +122,22 @@ fn declared_metadata_locks_what_cannot_be_built() {
 }
 
 #[test]
-fn native_code_is_refused_unless_the_build_environment_turns_it_off() {
+fn native_code_is_locked_without_a_wheel_unless_the_build_environment_turns_it_off() {
     let project = wheels("requirements = ['app']\npins.app = '1'");
     let backend = BACKEND.replace(r#"TINY.get("tag", "#, r#"os.environ.get("TAG") or TINY.get("tag", "#);
     project.index.add(Wheel::new("tiny", "1").file("tiny/backend.py", backend));
     add_source(&project, "app", "tag = 'cp312-cp312-linux_x86_64'");
-    project.mxb("lock").exits(1).says(&["app-1.tar.gz has native code"]);
-    project.edit("pins", "build-env.TAG = 'py3-none-any'\npins");
     project.mxb("lock").ok().prints(&["+ app 1"]);
+    let build = || entry(&project, "app")["build"].clone();
+    assert_eq!((&build()["native"], &build()["wheel"]), (&json!(true), &json!(null)));
+    project.mxb("exec -- python -c print(__import__('app').VALUE)").ok().prints(&["None"]);
+    project.edit("[wheels.w]", "[image.i]\nwheels = 'w'\n[wheels.w]");
+    project.mxb("plan").ok().prints(&["not bit-reproducible, because of the build of app"]);
+    project.mxb("apply").exits(1).says(&["app has native code", "give the image a base"]);
+
+    project.edit("pins", "build-env.TAG = 'py3-none-any'\npins");
+    project.mxb("apply").ok();
+    assert_eq!(build()["wheel"]["file"], "app-1-py3-none-any.whl");
 }
 
 #[test]
