@@ -19,6 +19,7 @@ use crate::store::Blob;
 
 /// Docker's limit.
 const MAX_LAYERS: usize = 125;
+const EMPTY_TAR: [u8; 1024] = [0; 1024];
 
 pub struct Builder<'a> {
     pub project: &'a Project<'a>,
@@ -152,7 +153,10 @@ impl<'a> Builder<'a> {
         let layer =
             found.map_or_else(|| store.memo(&key, |layer: &Layer| store.has(&layer.blob), || make(self)), Ok)?;
         self.shareable.push((key, layer));
-        self.image.push(&layer, contents);
+        // A step may change nothing.
+        if layer.diff_id != Digest::of(EMPTY_TAR) {
+            self.image.push(&layer, contents);
+        }
         Ok(())
     }
 

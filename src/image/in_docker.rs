@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use super::builder::Builder;
 use super::layer::{self, Layer};
 use super::stored::Stored;
-use super::{engine, key, parts};
+use super::{config, engine, key, parts};
 use crate::base::digest::Fields;
 use crate::base::error::{Context, Result};
 use crate::base::report::Progress;
@@ -26,6 +26,7 @@ use crate::store::files;
 
 /// Where a job's files go. It is at the top, so that no folder of the base is touched.
 const WORK: &str = "mxb-work";
+const TOOLS: &str = "/mxb-tools";
 
 fn write_tar(folder: &Path, items: &BTreeMap<String, Item>) -> Result<PathBuf> {
     let path = folder.join("files.tar");
@@ -74,7 +75,8 @@ pub fn install_debs(builder: &Builder<'_>, debs: &[Deb]) -> Result<Layer> {
     let mut items: BTreeMap<String, Item> = debs.iter().map(file).collect();
     // A failed Pre-Depends is tried again once what it waits for is configured. No service may start.
     let script = format!(
-        "test -e /usr/sbin/policy-rc.d || {{ printf '#!/bin/sh\\nexit 101\\n' >/usr/sbin/policy-rc.d; chmod +x /usr/sbin/policy-rc.d; }}\n\
+        "policy=/usr/sbin/policy-rc.d\n\
+         test -e $policy || {{ printf '#!/bin/sh\\nexit 101\\n' >$policy; chmod +x $policy; trap 'rm $policy' EXIT; }}\n\
          install() {{ dpkg --force-confold --skip-same-version --install /{WORK}/*.deb; }}\n\
          install || install || install\n\
          rm -r /{WORK}\n"
@@ -162,6 +164,7 @@ pub fn build_native(builder: &Builder<'_>, wheels: Wheels<'_>) -> Result<BTreeMa
         }
         let key = Fields::new()
             .set_list("below", builder.image.diff_ids())
+            .set("env", &builder.image.config["config"]["Env"])
             .set("build", wheels.content_of(package))
             .key("native-wheel/1");
         store
@@ -181,10 +184,17 @@ fn compile(builder: &Builder<'_>, wheels: Wheels<'_>, package: &Package) -> Resu
     let (session, mut workshop) = (builder.project.session, builder.branch());
     let engine = session.engine()?;
     let tools = package.build.as_ref().map_or(&[][..], |build| &build.requires);
+    // A base's Python may have other versions of the tools, so they get a prefix that is searched first.
+    let (mut locked, mut toolbox) = (wheels.locked.clone(), wheels);
+    locked.system.iter_mut().for_each(|system| system.prefix = TOOLS.to_owned());
+    toolbox.locked = &locked;
     let mut parts: Vec<_> = parts::interpreter(wheels).into_iter().collect();
-    parts.extend((!tools.is_empty()).then(|| parts::Part::Wheels(wheels, tools.iter().collect())));
+    parts.extend((!tools.is_empty()).then(|| parts::Part::Wheels(toolbox, tools.iter().collect())));
     workshop.add_parts(&parts)?;
-    super::config::apply(&mut workshop.image.config, builder.spec, wheels.locked.system.is_none());
+    // The image's own `env` stays out, so that an edit of it does not compile anything again.
+    let (scheme, path) = (toolbox.image_scheme(), config::search_path(&builder.image.config));
+    let mut env = vec![format!("PATH=/{}:{path}", scheme.in_image("bin"))];
+    env.extend(locked.system.is_some().then(|| format!("PYTHONPATH=/{}", scheme.site_folder())));
     session.reporter.status("Building", format!("{} {} in the base of {}", package.name, package.version, builder.id));
     let build = wheels.prepare_build(package, &format!("/{WORK}"))?;
     let items = rootfs::read_folder(build.scratch.path(), WORK, |_| true)?;
@@ -192,7 +202,7 @@ fn compile(builder: &Builder<'_>, wheels: Wheels<'_>, package: &Package) -> Resu
     let (files, origin) = (write_tar(scratch.path(), &items)?, builder.id.to_string());
     let job = Job {
         arguments: build.arguments,
-        env: build.env,
+        env: [env, build.env].concat(),
         workdir: Some(build.workdir),
         files: Some(&files),
         ..Job::default()

@@ -2,7 +2,8 @@
 
 use std::collections::HashMap;
 use std::fs::File;
-use std::io::{Read, Write};
+use std::io::{ErrorKind, Read, Write};
+use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -25,6 +26,10 @@ const PING_TIMEOUT: Duration = Duration::from_secs(15);
 /// The engine answers a load or a commit only when it has finished with it.
 const WORK_TIMEOUT: Duration = Duration::from_secs(2 * 60 * 60);
 const PIECE: u64 = 256 << 10;
+const DENIED_HELP: &str =
+    "add yourself to the docker group with `sudo usermod -aG docker $USER`, then start a new shell";
+const MISSING_HELP: &str = "start Docker, or set DOCKER_HOST to a unix:// or tcp:// address; only `load`, `steps`, \
+                            `apt-scripts`, Dockerfiles, local bases and native builds need it";
 
 #[derive(Clone)]
 pub struct Engine {
@@ -68,6 +73,12 @@ fn address(host: &Host) -> String {
     host.variable("DOCKER_HOST").map_or_else(|| format!("unix://{}", socket.display()), str::to_owned)
 }
 
+/// bollard hides the cause, and takes a socket in a closed folder for a missing one.
+fn is_denied(address: &str) -> bool {
+    let attempt = address.strip_prefix("unix://").map(UnixStream::connect);
+    matches!(attempt, Some(Err(error)) if error.kind() == ErrorKind::PermissionDenied)
+}
+
 fn convert(error: DockerError) -> Error {
     match error {
         DockerError::DockerResponseServerError { message, .. } | DockerError::DockerStreamError { error: message } => {
@@ -91,10 +102,9 @@ impl Engine {
             Docker::connect_with_host(&address)?.with_timeout(PING_TIMEOUT).negotiate_version().await
         });
         let docker = connected.map_err(|error| {
-            let error = convert(error);
-            let help = match error.to_string().to_lowercase().contains("permission denied") {
-                true => "add yourself to the docker group with `sudo usermod -aG docker $USER`, then start a new shell",
-                false => "start Docker, or set DOCKER_HOST to a unix:// or tcp:// address; only `load`, `steps`, Dockerfiles, local bases and native builds need it",
+            let (error, help) = match is_denied(&address) {
+                true => (error!("permission denied"), DENIED_HELP),
+                false => (convert(error), MISSING_HELP),
             };
             error.within(format!("cannot reach a Docker engine at {address}")).help(help)
         })?;
