@@ -40,7 +40,10 @@ def compare(workspace: Workspace, rounds: int) -> Iterator[Comparison]:
             installed_every_wheel,
         ),
         Contender(
-            "mxb, with the layers of Debian and Python too", build, project, lambda: workspace.fill_with_downloads(cache)
+            "mxb, with the layers of Debian and Python too",
+            build,
+            project,
+            lambda: workspace.fill_with_downloads(cache),
         ),
     ]
     ours, peer, whole = race(contenders, rounds, warm_up=False)

@@ -32,8 +32,10 @@ pub fn fetch(session: &Session<'_>, debs: &[Deb], sources: impl FnOnce() -> Resu
                 .help("set MXB_DEBIAN_MIRROR to the address of one")),
         };
         // A third party's package is not in Debian's archive, and its name need not be told there.
+        let is_debian = sources::is_debian(&deb.repository)
+            || address.and_then(|address| address.url.host_str()).is_some_and(|host| host.ends_with(".debian.org"));
         match from_mirror {
-            Err(error) if sources::is_debian(&deb.repository) && !process::interrupted() => {
+            Err(error) if is_debian && !process::interrupted() => {
                 from_snapshot(session, deb, &progress).map_err(|later| {
                     error!("{error}; and from Debian's snapshot archive: {later}").help(
                     "set MXB_DEBIAN_MIRROR to a mirror that has it, or move on with `mxb lock --upgrade image.NAME`",

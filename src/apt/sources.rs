@@ -143,8 +143,12 @@ fn mirror(host: &Host, archive: &str) -> Result<Option<Address>> {
     let mut entries =
         parse(files).into_iter().map(|entry| Entry { uri: listed(&entry.uri).unwrap_or(entry.uri), ..entry });
     // Other vendors also publish under /debian, but Debian's key is not theirs.
+    let system = std::fs::read_to_string("/etc/os-release").unwrap_or_default();
+    let release = system.lines().find_map(|line| line.strip_prefix("VERSION_CODENAME="));
+    let release = release.filter(|_| system.lines().any(|line| line == "ID=debian"));
     let is_debian = |entry: &Entry| {
-        entry.option("signed-by").is_none_or(|key| key.contains(KEYRING_STEM)) && entry.uri.starts_with("http")
+        let is_own = entry.uri.contains(".debian.org/") || release.is_some_and(|own| entry.suite.starts_with(own));
+        entry.option("signed-by").map_or(is_own, |key| key.contains(KEYRING_STEM)) && entry.uri.starts_with("http")
     };
     entries
         .find(|entry| entry.archive() == Some(archive) && is_debian(entry))

@@ -174,6 +174,17 @@ impl Fields {
         self.0.remove(label);
     }
 
+    pub fn without_group(&self, group: &str) -> Self {
+        let is_kept = |label: &str| label.split_once('/').is_none_or(|(own, _)| own != group);
+        Self(
+            self.0
+                .iter()
+                .filter(|(label, _)| is_kept(label))
+                .map(|(label, field)| (label.clone(), field.clone()))
+                .collect(),
+        )
+    }
+
     pub fn extend(&mut self, other: Fields) -> &mut Self {
         self.0.extend(other.0);
         self

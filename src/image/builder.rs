@@ -11,6 +11,7 @@ use crate::base::digest::Digest;
 use crate::base::error::Result;
 use crate::base::text;
 use crate::error;
+use crate::lockfile::WheelFile;
 use crate::manifest::NodeId;
 use crate::manifest::spec::{Base, ImageSpec};
 use crate::project::{Known, Project};
@@ -61,7 +62,7 @@ fn assemble(project: &Project<'_>, id: &NodeId, key: Digest, known: &Known<'_>) 
         copies.fit(&builder.survey()?);
     }
     let wheels = spec.wheels.as_ref().map(|wheels| project.wheels(wheels)).transpose()?;
-    let native = wheels.map(|wheels| in_docker::build_native(&builder, wheels)).transpose()?.unwrap_or_default();
+    let native = wheels.map(|wheels| in_docker::build_native(&mut builder, wheels)).transpose()?.unwrap_or_default();
     let wheels = wheels.map(|wheels| wheels.with_native(&native));
     let room = MAX_LAYERS.saturating_sub(builder.image.layers.len() + spec.steps.len());
     let parts = parts::divide(wheels, spec.bytecode, &copies, room);
@@ -76,7 +77,7 @@ fn assemble(project: &Project<'_>, id: &NodeId, key: Digest, known: &Known<'_>) 
     builder.add_parts(&parts)?;
     config::apply(&mut builder.image.config, spec, wheels.is_some_and(|wheels| wheels.locked.system.is_none()));
     for step in &spec.steps {
-        in_docker::run_step(&mut builder, step).map_err(|error| error.at(&step.place))?;
+        in_docker::run_step(&mut builder, step, known).map_err(|error| error.at(&step.place))?;
     }
     if builder.image.layers.is_empty() {
         return Err(error!("the image would be empty")
@@ -119,6 +120,14 @@ impl<'a> Builder<'a> {
     /// The lowest base of `id`, with every Debian package that is locked above it. Locking looks at this.
     pub fn ground(project: &'a Project<'a>, id: &'a NodeId) -> Result<Self> {
         let ids = project.manifest.image_ids(id)?;
+        for lower in ids.iter().filter(|lower| **lower != id) {
+            if !project.manifest.image(lower)?.steps.is_empty() {
+                project
+                    .session
+                    .reporter
+                    .warn(format!("{id} is locked without regard to what the steps of {lower} install"));
+            }
+        }
         let mut this = Self::start(project, id, ids[0], None)?;
         ids.iter().try_for_each(|id| this.add_packages(id, false))?;
         Ok(this)
@@ -158,6 +167,15 @@ impl<'a> Builder<'a> {
             self.image.push(&layer, contents);
         }
         Ok(())
+    }
+
+    /// The compiled wheel of `key`, which is looked for and shared as a layer is.
+    pub fn obtain_wheel(&mut self, key: Digest, make: impl FnOnce(&Self) -> Result<WheelFile>) -> Result<WheelFile> {
+        let store = &self.project.session.store;
+        let obtain = || self.shared.as_ref().and_then(|shared| shared.fetch_wheel(&key)).map_or_else(|| make(self), Ok);
+        let wheel = store.memo(&key, |wheel: &WheelFile| store.has(&wheel.blob()), obtain)?;
+        self.shareable.push((key, Layer { blob: wheel.blob(), diff_id: wheel.hash }));
+        Ok(wheel)
     }
 
     pub fn add_parts(&mut self, parts: &[Part<'_>]) -> Result<()> {

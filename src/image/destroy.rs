@@ -21,6 +21,13 @@ pub enum Removal<'a> {
     Loaded(String),
 }
 
+/// A tag without its first `YYYY-MM-DD`.
+fn undated(tag: &str) -> String {
+    let is_date = |part: &&str| part.as_bytes()[4] == b'-' && part.parse::<jiff::civil::Date>().is_ok();
+    let date = (0..tag.len()).filter_map(|start| tag.get(start..start + 10)).find(is_date);
+    date.map_or_else(|| tag.to_owned(), |date| tag.replacen(date, "", 1))
+}
+
 /// What the image's names point at now, and the digest that was applied `last`.
 pub fn find<'a>(project: &'a Project<'a>, id: &NodeId, last: Option<Digest>) -> Result<Vec<Removal<'a>>> {
     let (session, spec, mut removals) = (project.session, project.manifest.image(id)?, Vec::new());
@@ -39,6 +46,10 @@ pub fn find<'a>(project: &'a Project<'a>, id: &NodeId, last: Option<Digest>) -> 
         for (tag, _) in named().filter(|(tag, digest)| tags.contains(tag) && !is_ours(digest)) {
             session.reporter.warn(format!("{repository}:{tag} stays, because mxb did not push it"));
         }
+        // A var may have given the last image names that are not meant now. Only the date may differ.
+        let is_meant = |tag: &String| tags.iter().any(|own| undated(own) == undated(tag));
+        let last = last
+            .filter(|last| named().all(|(tag, digest)| digest != *last || *tag == content_tag(last) || is_meant(tag)));
         let doomed = named().filter(|(tag, _)| tags.contains(tag)).map(|(_, digest)| digest).chain(last);
         for digest in doomed.filter(is_ours).collect::<BTreeSet<_>>() {
             let mut tags: Vec<String> = named().filter(|(_, own)| *own == digest).map(|(tag, _)| tag.clone()).collect();

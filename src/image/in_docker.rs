@@ -48,8 +48,15 @@ fn capture(builder: &Builder<'_>, job: Job<'_>) -> Result<Layer> {
     engine.remove(&committed.to_string()).and(captured)
 }
 
-pub fn run_step(builder: &mut Builder<'_>, step: &BuildStep) -> Result<()> {
-    let mut fields = Fields::new();
+/// A container may read what the image `needs`, as a Dockerfile does whose `FROM` is another node's `load`.
+fn needed(project: &Project<'_>, id: &NodeId, known: &Known<'_>) -> Fields {
+    let (mut fields, mut known) = (Fields::new(), known.again());
+    project.manifest.node(id).needs.iter().for_each(|need| known.add(&mut fields, &need.to_string(), need));
+    fields
+}
+
+pub fn run_step(builder: &mut Builder<'_>, step: &BuildStep, known: &Known<'_>) -> Result<()> {
+    let mut fields = needed(builder.project, builder.id, known);
     fields.set_list("below", builder.image.diff_ids()).set_list("command", &step.arguments);
     ["Env", "WorkingDir"].into_iter().for_each(|name| _ = fields.set(name, &builder.image.config["config"][name]));
     let command = step.arguments.join(" ");
@@ -73,12 +80,14 @@ pub fn install_debs(builder: &Builder<'_>, debs: &[Deb]) -> Result<Layer> {
         )
     };
     let mut items: BTreeMap<String, Item> = debs.iter().map(file).collect();
-    // A failed Pre-Depends is tried again once what it waits for is configured. No service may start.
+    // A failed Pre-Depends is tried again once what it waits for is configured. A second try skips what is only
+    // unpacked, so it is the last command that tells success. No service may start.
     let script = format!(
         "policy=/usr/sbin/policy-rc.d\n\
          test -e $policy || {{ printf '#!/bin/sh\\nexit 101\\n' >$policy; chmod +x $policy; trap 'rm $policy' EXIT; }}\n\
          install() {{ dpkg --force-confold --skip-same-version --install /{WORK}/*.deb; }}\n\
          install || install || install\n\
+         dpkg --force-confold --configure --pending\n\
          rm -r /{WORK}\n"
     );
     items.insert(format!("{WORK}/install"), Item::File(Attributes::of_file(false), Content::Bytes(script.into())));
@@ -115,7 +124,8 @@ pub fn build_dockerfile(
 ) -> Result<Stored> {
     const NAME: &str = ".mxb.Dockerfile";
     let (session, spec) = (project.session, project.manifest.image(id)?);
-    let key = key::dockerfile_fields(project, spec, dockerfile, &mut known.again())?.key("dockerfile/1");
+    let mut fields = key::dockerfile_fields(project, spec, dockerfile, &mut known.again())?;
+    let key = fields.extend(needed(project, id, known)).key("dockerfile/1");
     engine::import_keyed(session, &key, || {
         let mut items = BTreeMap::new();
         if let Some(source) = &dockerfile.source {
@@ -146,10 +156,10 @@ pub fn build_dockerfile(
 }
 
 /// The wheels of the packages that have to be compiled for the image, by name.
-pub fn build_native(builder: &Builder<'_>, wheels: Wheels<'_>) -> Result<BTreeMap<String, WheelFile>> {
-    let (project, store) = (builder.project, &builder.project.session.store);
+pub fn build_native(builder: &mut Builder<'_>, wheels: Wheels<'_>) -> Result<BTreeMap<String, WheelFile>> {
+    let project = builder.project;
     let is_scratch = matches!(*project.manifest.image_stack(builder.id)?[0].base, Base::Scratch);
-    let build = |package: &Package| {
+    let mut build = |package: &Package| {
         if is_scratch {
             let native = || {
                 error!("{} has native code, which is built inside the image's base", package.name)
@@ -167,8 +177,8 @@ pub fn build_native(builder: &Builder<'_>, wheels: Wheels<'_>) -> Result<BTreeMa
             .set("env", &builder.image.config["config"]["Env"])
             .set("build", wheels.content_of(package))
             .key("native-wheel/1");
-        store
-            .memo(&key, |wheel: &WheelFile| store.has(&wheel.blob()), || compile(builder, wheels, package))
+        builder
+            .obtain_wheel(key, |builder| compile(builder, wheels, package))
             .context(|| format!("cannot build {} in the base", package.name))
     };
     wheels

@@ -111,16 +111,23 @@ pub fn refresh(
             return Err(error.help("use a Debian or Ubuntu base, or `base = { debian = \"bookworm\" }`"));
         }
         let sources = debs::sources(project, id, root.as_ref())?;
-        let mut catalog =
-            Catalog::read(session, &sources, spec.platform(), as_of).map_err(|error| error.at(&spec.base.place))?;
         let preferred: Vec<&Deb> =
             old.iter().flat_map(LockedImage::debs).map(|(_, deb)| deb).filter(|deb| !freed(Some(&deb.name))).collect();
-        // An image below may have moved to another release, which the old packages do not belong to.
-        if spec.parent().is_none() {
-            catalog.recall(session, &sources, &preferred)?;
-        }
+        let read = |sources| -> Result<_> {
+            let mut catalog =
+                Catalog::read(session, sources, spec.platform(), as_of).map_err(|error| error.at(&spec.base.place))?;
+            // An image below may have moved to another release, which the old packages do not belong to.
+            if spec.parent().is_none() {
+                catalog.recall(session, sources, &preferred)?;
+            }
+            Ok(catalog)
+        };
+        let catalog = read(&sources)?;
         if is_debian {
-            locked.debian = catalog.resolve(&mut system, &catalog.essential(), &preferred)?;
+            // The base comes from the main archive alone, whatever else is declared.
+            let main = (sources.len() > 1).then(|| read(&sources[..1])).transpose()?;
+            let main = main.as_ref().unwrap_or(&catalog);
+            locked.debian = main.resolve(&mut system, &main.essential(), &preferred)?;
         }
         let mut names: Vec<_> = spec.apt.iter().collect();
         names.sort_by_key(|name| &name.value);

@@ -1,7 +1,7 @@
 //! Where an image's layers are when the local cache lacks them: in its base's repository, or in the shared cache.
 
 use super::{base, locking, shared};
-use crate::base::error::Result;
+use crate::base::error::{Error, Result};
 use crate::base::{process, text};
 use crate::error;
 use crate::manifest::NodeId;
@@ -15,6 +15,11 @@ pub struct Origins<'a> {
     session: &'a Session<'a>,
     base: Option<(Repository<'a>, Vec<Blob>)>,
     shared: Option<Repository<'a>>,
+}
+
+/// Whether a failed download means that the blob is gone or damaged, rather than out of reach.
+fn is_lost(repository: &Repository<'_>, blob: &Blob, error: &Error) -> bool {
+    error.to_string().contains("was expected") || repository.has_blob(&blob.digest).is_ok_and(|has| !has)
 }
 
 impl<'a> Origins<'a> {
@@ -66,7 +71,7 @@ impl<'a> Origins<'a> {
                 .ok_or_else(|| error!("{} has left the cache", blob.digest).help("run the command again"))?;
             match repository.fetch_blob(&session.store, *blob, &progress) {
                 // The other layers are still tried, so that one more command makes up for every loss.
-                Err(error) if !self.is_of_base(blob) => {
+                Err(error) if !self.is_of_base(blob) && is_lost(repository, blob, &error) => {
                     process::check_interrupt()?;
                     shared::note_loss(&session.store, blob).map(|()| Some(error))
                 }

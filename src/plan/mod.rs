@@ -121,7 +121,8 @@ impl Step {
         for need in &project.manifest.node(id).needs {
             known.add(&mut fields, &need.to_string(), need);
         }
-        let inputs = fields.clone().extend(known.inputs.clone()).key("inputs/1");
+        // An annotation names a commit, and a commit with the same files is no reason to repeat a run.
+        let inputs = fields.without_group("annotation").extend(known.inputs.clone()).key("inputs/1");
         Self { key: known.pending.is_empty().then(|| fields.key(recipe)), inputs, fields, ..Self::idle(id) }
     }
 

@@ -74,7 +74,7 @@ impl Wheels<'_> {
             .set_some("url", package.url.as_ref());
         fields
             .set("interpreter", self.interpreter_digest())
-            .set_some("settings", build_settings(self.spec))
+            .set_some("settings", build_settings(self.spec, None))
             .key("build-wheel/1")
     }
 
@@ -83,10 +83,12 @@ impl Wheels<'_> {
         let what = describe(package).to_owned();
         let declared =
             self.declared(&package.name, Some(package.version.as_str()).filter(|version| !version.is_empty()));
-        let mut build = Build { settings: build_settings(self.spec), ..Build::default() };
+        let mut build = Build { settings: build_settings(self.spec, Some(&package.name)), ..Build::default() };
         if let Some(declared) = declared {
             package.version = declared.version;
-            match self.checkout(package).and_then(|checkout| self.lock_tools(&checkout.system.requires, as_of)) {
+            let more = self.spec.metadata.get(&package.name).map_or(&[][..], |metadata| &metadata.build_requires);
+            let lock = |checkout: Checkout| self.lock_tools(&[&checkout.system.requires, more].concat(), as_of);
+            match self.checkout(package).and_then(lock) {
                 Ok(requires) => build.requires = requires,
                 Err(error) => {
                     self.session.reporter.warn(format!("the build requirements of {what} are not locked: {error}"))

@@ -142,8 +142,9 @@ impl Inputs {
                 metadata.version.as_ref().map(ToString::to_string).unwrap_or_default(),
             );
             fields.set_list(format!("requires-dist {name}"), &metadata.requires_dist);
+            fields.set_list(format!("build-requires {name}"), &metadata.build_requires);
         }
-        fields.set_some("build-env", build_settings(spec));
+        fields.set_some("build-env", build_settings(spec, None));
         for (index, file) in folder_files(tools, spec)? {
             fields.set_some(format!("folder {index} {}", file.file), file.hash);
         }
@@ -164,12 +165,15 @@ fn files(spec: &WheelsSpec) -> impl Iterator<Item = (&Placed<RequirementsFile>, 
         .chain(spec.constraints_files.iter().map(|file| (file, true)))
 }
 
-pub fn build_settings(spec: &WheelsSpec) -> Option<Digest> {
+/// What the manifest says about building `package`, or about every build.
+pub fn build_settings(spec: &WheelsSpec, package: Option<&str>) -> Option<Digest> {
     let mut fields = Fields::new();
     for (name, value) in &spec.build_env {
         fields.set(name, value);
     }
-    (!spec.build_env.is_empty()).then(|| fields.key("build-env/1"))
+    let declared = package.and_then(|package| spec.metadata.get(package));
+    fields.set_list("=requires", declared.iter().flat_map(|metadata| &metadata.build_requires));
+    (fields != Fields::new()).then(|| fields.key("build-env/1"))
 }
 
 /// Every file in the node's local folders, with its index's name.

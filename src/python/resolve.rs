@@ -207,7 +207,7 @@ impl Resolver<'_> {
             };
             question.overrides =
                 self.wheels.session.http.pool.map(&chosen.values().collect::<Vec<_>>(), |package| tell(package))?;
-            let answers = self.wheels.ask(&question)?;
+            let answers = self.wheels.ask_around_base(&question)?;
             if self.exclude_later_nightlies(&answers, &mut question.constraints)? {
                 continue;
             }

@@ -114,7 +114,7 @@ impl Request<'_> {
         let carried = |package: &&Package| !in_folders.contains(&package.name) && !policy.names(&package.name);
         let same_build = |package: &&Package| {
             package.build.as_ref().is_none_or(|build| {
-                build.settings == build_settings(spec)
+                build.settings == build_settings(spec, Some(&package.name))
                     && (spec.metadata.contains_key(&package.name) || build.native || build.wheel.is_some())
                     && old.is_some_and(|old| old.interpreter == locked.interpreter)
             })

@@ -242,6 +242,14 @@ pub fn send(request: RequestBuilder) -> Attempt<Response> {
         };
         request = again;
         if url.origin() != request.url().origin() {
+            // The only form that is posted holds a refresh token.
+            if request.method() == Method::POST
+                && request.body().is_some()
+                && response.status() != StatusCode::SEE_OTHER
+            {
+                let error = error!("it redirects a login to {}", url.origin().ascii_serialization());
+                return Err(error.help("ask the server's operator to name its token service directly").into());
+            }
             request.headers_mut().remove(header::AUTHORIZATION);
         }
         if response.status() == StatusCode::SEE_OTHER && request.method() != Method::HEAD {

@@ -205,7 +205,7 @@ fn is_kept(path: &str) -> bool {
 }
 
 fn listing_key(layer: &Blob) -> Digest {
-    Fields::new().set("layer", layer.digest).key("layer-listing/2")
+    Fields::new().set("layer", layer.digest).key("layer-listing/3")
 }
 
 fn is_whole(store: &Store, listing: &Listing) -> bool {
@@ -216,6 +216,7 @@ fn list(session: &Session<'_>, layer: &Blob) -> Result<Listing> {
     let store = &session.store;
     let read = || {
         let (_permit, mut listing) = (session.cpu.acquire()?, Vec::new());
+        let mut kept = BTreeMap::new();
         for entry in tar::Archive::new(compression::decoder(BufReader::new(store.open(&layer.digest)?))?).entries()? {
             process::check_interrupt()?;
             let mut entry = entry?;
@@ -233,7 +234,13 @@ fn list(session: &Session<'_>, layer: &Blob) -> Result<Listing> {
                 EntryType::Regular if is_kept(&path) && entry.size() <= MOST_KEPT_BYTES => {
                     let mut bytes = Vec::new();
                     entry.read_to_end(&mut bytes)?;
-                    Node::File(Some(store.put(&bytes)?))
+                    Node::File(Some(*kept.entry(path.clone()).insert_entry(store.put(&bytes)?).get()))
+                }
+                // uv installs by hard links to its cache.
+                EntryType::Link => {
+                    let target = entry.link_name_bytes().unwrap_or_default();
+                    let target = text::archive_path(target.strip_prefix(b"/").unwrap_or(&target));
+                    Node::File(target.ok().and_then(|target| kept.get(&target).copied()))
                 }
                 _ => Node::File(None),
             };

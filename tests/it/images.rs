@@ -53,7 +53,7 @@ fn the_compressor_gives_its_golden_digest() {
     let project = Project::new(COPY);
     project.write("code/a.txt", prose(1, 400_000));
     project.write(&format!("code/{}/b.txt", "long-".repeat(40)), "b");
-    assert_eq!(export(&project).digest, "sha256:562f430d762a1de70ccdc01e4ff8e8d0ab99829844b376d81fafdccd9989d0f6");
+    assert_eq!(export(&project).digest, "sha256:5dc85f4121a02f2231f6d39d2579fcd51dab9948628c285e5f4b856d2a153262");
 }
 
 #[test]

@@ -15,6 +15,6 @@ mod shared_cache;
 mod source_packages;
 mod sources;
 mod support;
-mod templates;
 mod system_python;
+mod templates;
 mod wheels;

@@ -273,6 +273,19 @@ fn destroy_asks_first_and_removes_only_what_mxb_pushed() {
 }
 
 #[test]
+fn destroy_spares_the_last_image_if_it_had_other_names() {
+    let (registry, project) = simple();
+    project.edit("/team/app\"", "/team/app:review\"");
+    apply(&project);
+    project.write("code/main.py", "two");
+    project.edit(":review", ":release");
+    let released = apply(&project);
+    project.edit(":release", ":review");
+    project.mxb("destroy --yes").ok();
+    assert_eq!(registry.tags("team/app"), [content_tag(&released), "release".to_owned()]);
+}
+
+#[test]
 fn destroy_finishes_a_removal_that_stopped_after_the_tags() {
     let (registry, project) = simple();
     let digest = apply(&project);

@@ -110,3 +110,16 @@ fn layers_that_the_cache_has_lost_are_built_and_put_back() {
     move_on(&project, &registry);
     assert_eq!((export(&project).digest, wheels_downloaded(&project)), (digest, vec![]));
 }
+
+#[test]
+fn an_outage_is_not_taken_for_a_loss() {
+    let registry = Registry::new();
+    let project = project(&registry, &registry);
+    let digest = apply(&project);
+    move_on(&project, &registry);
+    apply(&project);
+    registry.change(|contents| contents.rules.faults = [("GET", 503); 1000].into());
+    assert!(!project.mxb("export image.i --oci ../layout").exits(1).stderr.contains("has lost"));
+    registry.change(|contents| contents.rules.faults.clear());
+    assert_eq!((export(&project).digest, wheels_downloaded(&project)), (digest, vec![]));
+}

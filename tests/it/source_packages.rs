@@ -118,7 +118,15 @@ fn declared_metadata_locks_what_cannot_be_built() {
     project.edit("['engine']", "['engine']\nmetadata.engine = { requires-dist = ['lib<2'] }");
     project.mxb("lock").ok();
     assert_eq!(versions(&project), ["engine 1", "lib 1"]);
-    project.mxb("fetch").exits(1).says(&["cannot build engine-1.tar.gz", "nvcc was not found", "find-links"]);
+    project.mxb("exec -- python -V").exits(1).says(&[
+        "cannot build engine-1.tar.gz",
+        "nvcc was not found",
+        "find-links",
+    ]);
+    project.edit("['lib<2']", "['lib<2'], build-requires = ['lib']");
+    project.mxb("lock").ok();
+    let tools = entry(&project, "engine")["build"]["requires"].clone();
+    assert_eq!([&tools[0]["name"], &tools[0]["version"], &tools[1]["name"]], ["lib", "2", "tiny"]);
 }
 
 #[test]

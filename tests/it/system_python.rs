@@ -11,7 +11,7 @@ use crate::support::{Project, Wheel};
 
 const SITE: &str = "usr/local/lib/python3.12/site-packages";
 
-/// The files of a base. A content that starts with `-> ` makes a symlink.
+/// The files of a base. A content that starts with `-> ` makes a symlink, and `=> ` a hard link.
 #[derive(Default)]
 struct Base(Vec<(String, String)>);
 
@@ -55,7 +55,9 @@ impl Base {
     fn publish(&self, registry: &Registry, settings: Value) {
         let items = self.0.iter().map(|(path, content)| match content.strip_prefix("-> ") {
             Some(target) => Item::Symlink(path, target),
-            None => Item::File(path, content),
+            None => {
+                content.strip_prefix("=> ").map_or(Item::File(path, content), |target| Item::HardLink(path, target))
+            }
         });
         registry.publish("base", "1", &items.collect::<Vec<_>>(), settings);
     }
@@ -225,7 +227,6 @@ fn the_wheels_follow_the_base_only_when_its_lock_moves() {
 }
 
 #[test]
-#[ignore = "Resolver::settle has to call ask_around_base"]
 fn a_build_gets_its_tools_from_an_index_even_if_the_base_has_them() {
     let (project, _registry) =
         Base::official().package(SITE, &Wheel::new("tiny", "0.5")).project("requirements = ['app']");
@@ -243,4 +244,16 @@ fn a_base_without_the_python_that_is_asked_for_is_refused() {
     project.mxb("lock --upgrade").exits(1).says(&["the base has no python3 on its PATH"]);
     project.edit("[wheels.w]", "[image.second]\nwheels = 'w'\n[wheels.w]");
     project.mxb("lock").exits(1).says(&["only one image can have them"]);
+}
+
+#[test]
+fn packages_that_are_hard_links_into_a_cache_are_seen() {
+    let cached = "root/.cache/uv/lib-1.dist-info/METADATA";
+    let base = Base::official().file(cached, &Wheel::new("lib", "1").metadata);
+    let base = base.file(&format!("{SITE}/lib-1.dist-info/METADATA"), &format!("=> {cached}"));
+    let (project, _registry) = base.project("requirements = ['lib', 'app']");
+    project.index.add_versions("lib", &["2"]);
+    project.index.add_versions("app", &["1"]);
+    project.mxb("lock").ok();
+    assert_eq!(versions(&project), ["app 1"]);
 }

@@ -67,6 +67,8 @@ pub enum PinnedVersion {
 pub struct DeclaredMetadata {
     pub version: Option<Version>,
     pub requires_dist: Vec<String>,
+    /// What its build needs besides what it says itself.
+    pub build_requires: Vec<String>,
 }
 
 impl WheelsSpec {
@@ -197,7 +199,8 @@ fn pin(item: Item<'_>) -> Option<Pin> {
 fn metadata(item: Item<'_>) -> Option<DeclaredMetadata> {
     let reader = item.reader()?;
     let requires_dist = reader.each("requires-dist", |item| Some(requirement(item)?.value));
-    Some(DeclaredMetadata { version: reader.get("version").and_then(Item::parse), requires_dist })
+    let build_requires = reader.each("build-requires", |item| Some(requirement(item)?.value));
+    Some(DeclaredMetadata { version: reader.get("version").and_then(Item::parse), requires_dist, build_requires })
 }
 
 impl std::fmt::Display for PinnedVersion {

@@ -68,6 +68,7 @@ pub struct Registry {
 pub enum Item<'a> {
     File(&'a str, &'a str),
     Symlink(&'a str, &'a str),
+    HardLink(&'a str, &'a str),
     Folder(&'a str, u32),
 }
 
@@ -118,6 +119,10 @@ impl Registry {
             let (path, kind, mode, content) = match item {
                 Item::File(path, content) => (path, tar::EntryType::Regular, 0o644, *content),
                 Item::Folder(path, mode) => (path, tar::EntryType::Directory, *mode, ""),
+                Item::HardLink(path, target) => {
+                    header.set_link_name(target).unwrap();
+                    (path, tar::EntryType::Link, 0o644, "")
+                }
                 Item::Symlink(path, target) => {
                     header.set_link_name(target).unwrap();
                     (path, tar::EntryType::Symlink, 0o777, "")

@@ -126,6 +126,19 @@ steps = ["echo $((6 * 7))nd; sleep 600"]'
   no_container_is_left
 }
 
+a_dockerfile_follows_the_image_that_it_needs() {
+  project lower <<<'base = { docker = "tiny" }
+[image.upper]
+base = { dockerfile = "Dockerfile" }
+needs = ["image.lower"]
+load = "upper"'
+  echo 'FROM lower' >Dockerfile
+  "$MXB" apply
+  echo edited >code/file
+  "$MXB" apply
+  same edited "$(inside upper 'cat /app/file')"
+}
+
 a_dockerfile_builds_a_base() {
   project filed <<<'base = { dockerfile = "Dockerfile", source = "context", args = { WORD = "given" }, target = "wanted" }
 [source.context]
@@ -169,7 +182,7 @@ a_denied_socket_gets_the_remedy() {
 
 apt_scripts_run_in_the_engine() {
   project scripted <<<"base = { debian = '$SUITE' }
-apt = ['ca-certificates']
+apt = ['ca-certificates', 'python3-six']
 apt-scripts = true"
   "$MXB" plan | grep -F "apt's scripts"
   "$MXB" apply
@@ -261,6 +274,13 @@ indexes = ['links', 'default']
 metadata.native = { requires-dist = [] }"
   "$MXB" apply
   same base "$(inside declared 'test ! -e /mxb-tools; python3 -c "import native; print(native.__doc__)"')"
+
+  # A second machine takes the compiled wheel from the shared cache.
+  export MXB_SHARED_CACHE=$PLAIN_REGISTRY/native-cache
+  boxed "$MXB" apply --json >first.json
+  boxed MXB_CACHE_DIR="$PWD/second" "$MXB" apply --json 2>&1 >second.json | tee log
+  same 0 "$(grep -c 'in the base of' log)"
+  same "$(image_digest first.json)" "$(image_digest second.json)"
 }
 
 check load_sends_only_missing_layers
@@ -269,6 +289,7 @@ check steps_are_captured_and_cached
 check a_failed_step_says_why
 check an_interrupted_step_leaves_no_container
 check a_dockerfile_builds_a_base
+check a_dockerfile_follows_the_image_that_it_needs
 check a_denied_socket_gets_the_remedy
 check apt_scripts_run_in_the_engine
 check debians_python_takes_wheels_and_uses_their_bytecode
