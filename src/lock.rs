@@ -89,7 +89,7 @@ fn pass_over(project: &mut Project<'_>, id: &NodeId, error: Error, options: &Opt
     if !options.keep_going || error.is(Class::Interrupted) {
         return Err(error);
     }
-    project.unlocked.insert(id.clone(), error);
+    project.unusable.insert(id.clone(), error);
     Ok(())
 }
 
@@ -100,7 +100,7 @@ fn require_grounds(project: &Project<'_>, id: &NodeId) -> Result<()> {
         Spec::Image(spec) => spec.parent().into_iter().collect(),
         _ => Vec::new(),
     };
-    [id].into_iter().chain(grounds).try_for_each(|id| project.require_locked(id))
+    [id].into_iter().chain(grounds).try_for_each(|id| project.require_usable(id))
 }
 
 /// Wheels that use a base's Python are locked after that base, although its image depends on them.

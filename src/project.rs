@@ -21,8 +21,8 @@ pub struct Project<'a> {
     pub session: &'a Session<'a>,
     pub manifest: &'a Manifest,
     pub lock: Lock,
-    /// Why each node that `--keep-going` passed over could not be locked. Its section is absent or stale.
-    pub unlocked: HashMap<NodeId, Error>,
+    /// Why each node that `--keep-going` passes over cannot be applied: it is not locked, or its cluster refuses it.
+    pub unusable: HashMap<NodeId, Error>,
     pub python: &'a Tools<'a>,
     /// The local sources that have been scanned, by digest. A plan does not store them.
     pub scanned: Mutex<HashMap<Digest, Tree>>,
@@ -31,11 +31,11 @@ pub struct Project<'a> {
 impl<'a> Project<'a> {
     pub fn new(python: &'a Tools<'a>, lock: Lock) -> Self {
         let (session, manifest) = (python.session, python.manifest);
-        Self { session, manifest, lock, unlocked: HashMap::new(), python, scanned: Mutex::default() }
+        Self { session, manifest, lock, unusable: HashMap::new(), python, scanned: Mutex::default() }
     }
 
-    pub fn require_locked(&self, id: &NodeId) -> Result<()> {
-        self.unlocked.get(id).cloned().map_or(Ok(()), Err)
+    pub fn require_usable(&self, id: &NodeId) -> Result<()> {
+        self.unusable.get(id).cloned().map_or(Ok(()), Err)
     }
 
     pub fn wheels<'b>(&'b self, id: &'b NodeId) -> Result<Wheels<'b>> {
@@ -80,7 +80,11 @@ impl From<Digest> for Identity {
 
 /// The outputs of other nodes. In a plan, some are known only after apply.
 pub struct Known<'a> {
-    identities: &'a (dyn Fn(&NodeId) -> Option<Identity> + Sync),
+    pub identities: &'a (dyn Fn(&NodeId) -> Option<Identity> + Sync),
+    /// The inputs of nodes that are still to be built.
+    pub foreseen: Option<&'a HashMap<NodeId, Digest>>,
+    /// Whether `inputs` lacks a dependency.
+    pub is_blind: bool,
     /// The labels that could not be filled in, and the node that each waits for.
     pub pending: Vec<(String, NodeId)>,
     /// The labels that were filled in, with each dependency's inputs in place of its output.
@@ -89,12 +93,12 @@ pub struct Known<'a> {
 
 impl<'a> Known<'a> {
     pub fn new(identities: &'a (dyn Fn(&NodeId) -> Option<Identity> + Sync)) -> Self {
-        Self { identities, pending: Vec::new(), inputs: Fields::new() }
+        Self { identities, foreseen: None, is_blind: false, pending: Vec::new(), inputs: Fields::new() }
     }
 
     /// The same knowledge, for another set of fields.
     pub fn again(&self) -> Self {
-        Self::new(self.identities)
+        Self { foreseen: self.foreseen, ..Self::new(self.identities) }
     }
 
     /// Puts a dependency's output into `fields`, or notes that it is pending.
@@ -104,7 +108,13 @@ impl<'a> Known<'a> {
                 fields.set_content(label, "", identity.output);
                 self.inputs.set_content(label, "", identity.inputs);
             }
-            None => self.pending.push((label.to_owned(), id.clone())),
+            None => {
+                self.pending.push((label.to_owned(), id.clone()));
+                match self.foreseen.and_then(|foreseen| foreseen.get(id)) {
+                    Some(inputs) => _ = self.inputs.set_content(label, "", *inputs),
+                    None => self.is_blind = true,
+                }
+            }
         }
     }
 

@@ -1,15 +1,19 @@
 //! What one invocation of `mxb` works with: the host, the cache, the network, the CPU pool and the reporter.
 
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+
 use oci_spec::distribution::Reference;
 
 use crate::base::error::Result;
 use crate::base::host::Host;
-use crate::base::pool::{Lazy, Pool};
+use crate::base::pool::{Lazy, Pool, locked};
 use crate::base::report::{Progress, Reporter};
 use crate::remote::docker::Engine;
 use crate::remote::download::{self, Expected};
 use crate::remote::git;
 use crate::remote::http::{Address, Http};
+use crate::remote::kubernetes::{Access, Client, Connection};
 use crate::remote::registry::{Registries, Repository};
 use crate::store::{Blob, Store};
 
@@ -20,6 +24,7 @@ pub struct Session<'a> {
     pub cpu: Pool,
     registries: Registries,
     engine: Lazy<Engine>,
+    clusters: Mutex<HashMap<Access, Arc<Lazy<Arc<Connection>>>>>,
     pub reporter: &'a Reporter,
 }
 
@@ -31,6 +36,7 @@ impl<'a> Session<'a> {
             cpu: Pool::new(jobs.unwrap_or(host.cores)),
             registries: Registries::new(&host),
             engine: Lazy::default(),
+            clusters: Mutex::default(),
             host,
             reporter,
         })
@@ -47,6 +53,11 @@ impl<'a> Session<'a> {
     /// The Docker engine, which is first reached here.
     pub fn engine(&self) -> Result<Engine> {
         self.engine.get(|| Engine::connect(&self.host, self.http.runtime()?))
+    }
+
+    pub fn kubernetes(&self, access: &Access) -> Result<Client<'_>> {
+        let slot = locked(&self.clusters).entry(access.clone()).or_default().clone();
+        Ok(Client::new(&self.http, slot.get(|| Connection::open(&self.host, &self.http, access).map(Arc::new))?))
     }
 
     pub fn git<'b>(&'b self, url: &'b str) -> git::Repository<'b> {

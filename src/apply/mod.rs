@@ -1,29 +1,41 @@
 //! Carries out a plan. Each node is planned again once its inputs are known, which is what cuts work off early.
 
+mod artifacts;
+mod runs;
 mod scheduler;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
+use std::ffi::OsString;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use serde::Serialize;
 
+pub use runs::rehearse;
+
 use crate::base::digest::Digest;
 use crate::base::error::{Class, Error, Result};
-use crate::base::pool::{Pool, locked};
+use crate::base::pool::Pool;
 use crate::manifest::{Kind, NodeId, Selection};
-use crate::plan::outputs::{self, Outputs};
-use crate::plan::{self, Action, Applied, Intent, Step};
+use crate::plan::outputs::Outputs;
+use crate::plan::{self, Action, Consent};
 use crate::project::{Known, Project};
-use crate::run::record::History;
-use crate::{error, image, run};
 
-#[derive(Debug, Clone, Copy, Default)]
+/// A run on a cluster takes a thread, and no core.
+const MOST_REMOTE_RUNS: usize = 256;
+
+#[derive(Debug, Clone, Default)]
 pub struct Options {
     pub keep_going: bool,
     pub rerun: bool,
     pub publish: bool,
+    /// What the user has agreed to, by run. Absent after `--yes`.
+    pub consents: Option<HashMap<NodeId, Consent>>,
+    /// For `--detach`: the arguments that make a second `mxb` read the same manifest.
+    pub detach: Option<Vec<OsString>>,
+    /// This is that second `mxb`. The first has seen to all but the target.
+    pub is_background: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
@@ -40,48 +52,69 @@ pub struct Outcome {
     pub action: Action,
     pub reasons: Vec<String>,
     pub status: Status,
+    /// A run has them after a failure too.
     pub outputs: Option<Outputs>,
     pub error: Option<Error>,
+    pub duration: Duration,
 }
 
 struct Applier<'a> {
     project: &'a Project<'a>,
     options: Options,
-    /// Runs wait here, not in a worker's turn, so that a failure can still stop them.
+    /// Runs on this machine wait here, not in a worker's turn, so that a failure can still stop them.
     run_slots: Pool,
     failed: AtomicBool,
+    /// The nodes that another selected node depends on.
+    awaited: HashSet<&'a NodeId>,
+    /// The runs with `always`, and what they cannot start without. A failure elsewhere does not stop these.
+    vital: HashSet<NodeId>,
 }
 
 /// One outcome for each selected node, in order.
 pub fn apply(project: &Project<'_>, selection: &Selection, options: Options) -> Result<Vec<Outcome>> {
-    let (session, graph, nodes) = (project.session, &project.manifest.graph, &selection.nodes);
+    let (session, manifest, nodes) = (project.session, project.manifest, &selection.nodes);
     project.state_folder()?;
     let positions: HashMap<&NodeId, usize> = nodes.iter().zip(0..).collect();
     let dependencies: Vec<Vec<usize>> =
-        nodes.iter().map(|id| graph.dependencies(id).map(|needed| positions[needed]).collect()).collect();
+        nodes.iter().map(|id| manifest.graph.dependencies(id).map(|needed| positions[needed]).collect()).collect();
     let outcomes: Vec<OnceLock<Outcome>> = nodes.iter().map(|_| OnceLock::new()).collect();
-    let output = |id: &NodeId| Some(outcomes[*positions.get(id)?].get()?.outputs.as_ref()?.identity);
-    let (applier, reruns) = (
-        Applier { project, options, run_slots: Pool::new(session.cpu.size()), failed: AtomicBool::new(false) },
-        plan::reruns(selection, options.rerun),
-    );
+    let ended = |id: &NodeId| outcomes[*positions.get(id)?].get();
+    let output = |id: &NodeId| Some(ended(id).filter(|outcome| outcome.succeeded())?.outputs.as_ref()?.identity);
+    let required = |id| manifest.graph.dependencies(id).filter(move |needed| !manifest.only_follows(id, needed));
+    let always = || nodes.iter().filter(|id| manifest.is_always(id));
+    let vital = manifest.graph.closure(&always().flat_map(required).cloned().collect::<Vec<_>>());
+    let reruns = plan::reruns(selection, options.rerun);
+    let applier = Applier {
+        project,
+        options,
+        run_slots: Pool::new(session.cpu.size()),
+        failed: AtomicBool::new(false),
+        awaited: dependencies.iter().flatten().map(|position| &nodes[*position]).collect(),
+        vital: vital.into_iter().chain(always().cloned()).collect(),
+    };
     // A node that waits for the network leaves its core to another, so there are more workers than cores.
-    let workers = if session.cpu.size() == 1 { 1 } else { session.cpu.size() + 4 };
-    scheduler::schedule(&dependencies, workers, options.keep_going, |position| {
+    let remote = nodes.iter().filter(|id| runs::is_remote(project, id)).take(MOST_REMOTE_RUNS).count();
+    let workers = remote + if session.cpu.size() == 1 { 1 } else { session.cpu.size() + 4 };
+    scheduler::schedule(&dependencies, workers, |position| {
         let id = &nodes[position];
-        let outcome = applier.node(id, &mut Known::new(&output), reruns.contains(id));
-        outcomes[position].get_or_init(|| outcome).outputs.is_some()
+        let outcome = match required(id).filter_map(ended).find(|needed| !needed.succeeded()) {
+            Some(blocker) => {
+                let fate = if blocker.status == Status::Failed { "failed" } else { "was skipped" };
+                Outcome::skipped(id, Some(format!("{} {fate}", blocker.id)))
+            }
+            None => {
+                let is_busy = |needed: &NodeId| ended(needed).is_some_and(|outcome| outcome.status != Status::Cached);
+                let is_due = !applier.options.is_background && plan::is_due(manifest, id, is_busy);
+                applier.node(id, &mut Known::new(&output), reruns.contains(id) || is_due)
+            }
+        };
+        outcomes[position].get_or_init(|| outcome);
     });
-    let mut done: Vec<Outcome> = Vec::new();
-    for (position, outcome) in outcomes.into_iter().enumerate() {
-        let blocker =
-            dependencies[position].iter().map(|needed| &done[*needed]).find(|needed| needed.outputs.is_none());
-        let cause = blocker.map(|blocker| {
-            format!("{} {}", blocker.id, if blocker.status == Status::Failed { "failed" } else { "was skipped" })
-        });
-        done.push(outcome.into_inner().unwrap_or_else(|| Outcome::skipped(&nodes[position], cause)));
+    let mut outcomes: Vec<Outcome> = outcomes.into_iter().filter_map(OnceLock::into_inner).collect();
+    if applier.options.publish {
+        outcomes.iter_mut().for_each(|outcome| applier.remove_if_temporary(outcome));
     }
-    Ok(done)
+    Ok(outcomes)
 }
 
 /// The output of each node, or the errors of those that failed.
@@ -93,8 +126,20 @@ pub fn require_success(outcomes: Vec<Outcome>) -> Result<HashMap<NodeId, Digest>
 
 impl Outcome {
     fn skipped(id: &NodeId, cause: Option<String>) -> Self {
-        let reasons = vec![cause.unwrap_or_else(|| "apply stopped before it".to_owned())];
-        Self { id: id.clone(), action: Action::None, reasons, status: Status::Skipped, outputs: None, error: None }
+        let (id, reasons) = (id.clone(), vec![cause.unwrap_or_else(|| "apply stopped before it".to_owned())]);
+        Self {
+            id,
+            action: Action::None,
+            reasons,
+            status: Status::Skipped,
+            outputs: None,
+            error: None,
+            duration: Duration::ZERO,
+        }
+    }
+
+    fn succeeded(&self) -> bool {
+        matches!(self.status, Status::Ok | Status::Cached)
     }
 }
 
@@ -114,83 +159,20 @@ impl Applier<'_> {
     }
 
     fn bring_up_to_date(&self, id: &NodeId, known: &mut Known<'_>, rerun: bool, outcome: &mut Outcome) -> Result<()> {
-        let (project, reporter) = (self.project, self.project.session.reporter);
-        project.require_locked(id)?;
-        let is_run = id.kind == Kind::Run;
-        let _slot = is_run.then(|| self.run_slots.acquire()).transpose()?;
-        if self.failed.load(Ordering::SeqCst) && !self.options.keep_going {
+        let (project, is_run) = (self.project, id.kind == Kind::Run);
+        crate::base::process::check_interrupt()?;
+        project.require_usable(id)?;
+        let _slot = (is_run && !runs::is_remote(project, id)).then(|| self.run_slots.acquire()).transpose()?;
+        if self.failed.load(Ordering::SeqCst) && !self.options.keep_going && !self.vital.contains(id) {
             return Ok(());
         }
-        let waiting = || reporter.status("Waiting", format!("for another mxb, which is running {id}"));
-        let mut work = || -> Result<()> {
-            let _lock = is_run.then(|| History::of(project.manifest, id).lock(waiting)).transpose()?;
-            let (step, started) = (
-                plan::plan_node(project, id, known, Intent { rerun, publish: self.options.publish, estimate: false })?,
-                Instant::now(),
-            );
-            (outcome.action, outcome.reasons) = (step.action, step.reasons.clone());
-            let outputs = match (step.action, &step.outputs) {
-                (Action::None, Some(outputs)) => outputs.clone(),
-                _ => {
-                    let outputs = execute(project, &step, known, self.options.publish)?;
-                    reporter.status("Finished", format!("{id} in {:.1} s", started.elapsed().as_secs_f64()));
-                    outputs
-                }
-            };
-            if let Some(key) = step.key.filter(|_| !is_run) {
-                Applied { key, fields: step.fields, outputs: outputs.clone() }.write(project, id)?;
-            }
-            (outcome.status, outcome.outputs) =
-                (if step.action == Action::None { Status::Cached } else { Status::Ok }, Some(outputs));
-            Ok(())
-        };
-        work().inspect_err(|_| self.failed.store(true, Ordering::SeqCst))
-    }
-}
-
-fn execute(project: &Project<'_>, step: &Step, known: &Known<'_>, publish: bool) -> Result<Outputs> {
-    let (id, store) = (&step.id, &project.session.store);
-    let key = step.key.ok_or_else(|| error!("its inputs are not known"))?;
-    match id.kind {
-        Kind::Index => Ok(outputs::of_index(id)),
-        Kind::Source => {
-            let scanned = step
-                .outputs
-                .as_ref()
-                .and_then(|outputs| locked(&project.scanned).get(&outputs.identity.output).cloned());
-            let tree = scanned.map_or_else(|| project.source(id)?.scan(), Ok)?;
-            let outputs = outputs::of_source(
-                &tree,
-                project.lock.source.get(&id.name).and_then(|locked| locked.commit.as_deref()),
-            );
-            tree.save(store)?;
-            store.remember(&key, &outputs).map(|()| outputs)
+        let started = Instant::now();
+        let result = if is_run { self.run(id, known, rerun, outcome) } else { self.build(id, known, outcome) };
+        outcome.duration = started.elapsed();
+        let is_detached = outcome.outputs.as_ref().is_some_and(|outputs| outputs.values["state"] == "running");
+        if result.is_ok() && outcome.status == Status::Ok && !is_detached {
+            project.session.reporter.status("Finished", format!("{id} in {:.1} s", outcome.duration.as_secs_f64()));
         }
-        Kind::Wheels => {
-            let wheels = project.wheels(id)?;
-            if !plan::is_fetched_on_demand(project, id) {
-                wheels.fetch()?;
-            }
-            let outputs = outputs::of_wheels(&wheels, key);
-            store.remember(&key, &outputs).map(|()| outputs)
-        }
-        Kind::Image => {
-            let built = image::build(project, id, &key, known)?;
-            let mut outputs = outputs::of_image(project, id, &built, step.inputs)?;
-            if publish {
-                let uploaded = image::publish::publish(project, id, &built)?;
-                outputs
-                    .values
-                    .as_object_mut()
-                    .filter(|values| values.contains_key("refs"))
-                    .map(|values| values.insert("uploaded".to_owned(), uploaded.into()));
-            }
-            Ok(outputs)
-        }
-        Kind::Run => Ok(outputs::of_run(
-            project.manifest,
-            id,
-            &run::execute(project, id, key, step.inputs, &step.fields, known)?,
-        )),
+        result.inspect_err(|_| self.failed.store(true, Ordering::SeqCst))
     }
 }

@@ -206,14 +206,16 @@ impl Fields {
         Digest(hasher.finalize().into())
     }
 
+    /// Each label without its group, and its value as a reader is shown it.
+    pub fn shown(&self) -> impl Iterator<Item = (&str, String)> {
+        self.0.iter().map(|(label, field)| (name_of(label), field.to_string()))
+    }
+
     /// One line for each field that differs from `old`.
     pub fn changes_since(&self, old: &Fields) -> Vec<String> {
         let labels: BTreeSet<&String> = self.0.keys().chain(old.0.keys()).collect();
         let describe = |label: &String| {
-            let name = label
-                .split_once('/')
-                .filter(|(group, _)| !group.contains(' '))
-                .map_or(label.as_str(), |(_, name)| name);
+            let name = name_of(label);
             Some(match (old.0.get(label), self.0.get(label)) {
                 (old, new) if old == new => return None,
                 (Some(Field(shown, Some(old))), Some(Field(same, Some(new)))) if shown == same && !shown.is_empty() => {
@@ -227,6 +229,10 @@ impl Fields {
         };
         labels.into_iter().filter_map(describe).collect()
     }
+}
+
+fn name_of(label: &str) -> &str {
+    label.split_once('/').filter(|(group, _)| !group.contains(' ')).map_or(label, |(_, name)| name)
 }
 
 impl Display for Field {

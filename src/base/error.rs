@@ -79,6 +79,8 @@ pub enum Class {
     /// The command line is wrong.
     Misuse,
     Interrupted,
+    /// A server could not be reached, which may pass.
+    Outage,
 }
 
 #[derive(Debug, Clone)]

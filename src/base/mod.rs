@@ -1,9 +1,11 @@
 //! What every other module stands on. Nothing here knows of manifests, nodes or the cache.
 
+pub mod accelerator;
 pub mod compression;
 pub mod digest;
 pub mod error;
 pub mod host;
+pub mod lines;
 pub mod platform;
 pub mod pool;
 pub mod process;

@@ -20,26 +20,35 @@ const GRACE: Duration = Duration::from_secs(10);
 const WIND_DOWN: Duration = Duration::from_secs(2);
 
 static INTERRUPTED: AtomicBool = AtomicBool::new(false);
+static OUT_OF_PATIENCE: AtomicBool = AtomicBool::new(false);
 static CHILDREN: Mutex<Vec<Target>> = Mutex::new(Vec::new());
 
 #[derive(Clone, Copy, PartialEq)]
-enum Target {
+pub enum Target {
     Process(Pid),
     Group(Pid),
+    /// Something that its owner stops.
+    Held,
 }
 
 impl Target {
-    fn signal(self, signal: Signal) {
+    pub fn signal(self, signal: Signal) {
         // It fails only if the child has already ended.
         let _ = match self {
             Self::Process(pid) => rustix::process::kill_process(pid, signal),
             Self::Group(pid) => rustix::process::kill_process_group(pid, signal),
+            Self::Held => Ok(()),
         };
     }
 }
 
 pub fn interrupted() -> bool {
     INTERRUPTED.load(Ordering::Relaxed)
+}
+
+/// Whether the grace after an interruption is over, so that what still runs has to be killed.
+pub fn out_of_patience() -> bool {
+    OUT_OF_PATIENCE.load(Ordering::Relaxed)
 }
 
 pub fn check_interrupt() -> Result<()> {
@@ -69,6 +78,7 @@ pub fn handle_interrupts() -> Result<()> {
         while !locked(&CHILDREN).is_empty() && Instant::now() < deadline && signals.pending().next().is_none() {
             std::thread::sleep(Duration::from_millis(20));
         }
+        OUT_OF_PATIENCE.store(true, Ordering::SeqCst);
         signal_all(Signal::KILL);
         std::thread::sleep(WIND_DOWN);
         std::process::exit(INTERRUPTED_EXIT.into());
@@ -76,10 +86,29 @@ pub fn handle_interrupts() -> Result<()> {
     Ok(())
 }
 
+/// Gives what is no child of this process, such as a container, the same grace after an interruption.
+pub struct Hold(());
+
+impl Hold {
+    pub fn new() -> Result<Self> {
+        let mut children = locked(&CHILDREN);
+        check_interrupt()?;
+        children.push(Target::Held);
+        Ok(Self(()))
+    }
+}
+
+impl Drop for Hold {
+    fn drop(&mut self) {
+        let mut children = locked(&CHILDREN);
+        children.iter().position(|child| *child == Target::Held).map(|position| children.remove(position));
+    }
+}
+
 /// A registered child. Dropping it kills whatever is left of it.
 pub struct Running {
     pub child: Child,
-    target: Target,
+    pub target: Target,
     ended: bool,
 }
 
@@ -112,11 +141,16 @@ impl Running {
 
     /// Waits for the child, then ends what it left behind in its group.
     pub fn wait(&mut self) -> Result<ExitStatus> {
+        self.wait_for_group(|| false)
+    }
+
+    /// As [`Running::wait`]. If the group `is_stopping` after a SIGTERM, that waits for all of it.
+    pub fn wait_for_group(&mut self, is_stopping: impl Fn() -> bool) -> Result<ExitStatus> {
         let status = self.child.wait().context(|| "cannot wait for a child process")?;
         self.ended = true;
         if let Target::Group(_) = self.target {
-            // After Ctrl-C the shell of a pipeline ends first, and its programs still deserve their grace.
-            while interrupted() && matches!(self.target, Target::Group(pid) if group_is_alive(pid)) {
+            // After SIGTERM the shell of a pipeline ends first, and its programs still deserve their grace.
+            while (interrupted() || is_stopping()) && matches!(self.target, Target::Group(pid) if group_is_alive(pid)) {
                 std::thread::sleep(Duration::from_millis(20));
             }
             self.target.signal(Signal::KILL);

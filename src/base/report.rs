@@ -36,7 +36,7 @@ impl Reporter {
 
     fn line(&self, text: &str) {
         // A closed standard error must not stop a build.
-        let write = || drop(writeln!(std::io::stderr().lock(), "{}", scrub(text)));
+        let write = || drop(std::io::stderr().write_all(format!("{}\n", scrub(text)).as_bytes()));
         if self.style.terminal { self.bars.suspend(write) } else { write() }
     }
 
@@ -74,7 +74,7 @@ impl Reporter {
 
     /// Asks a question on the terminal. Anything but yes is no.
     pub fn confirm(&self, question: &str) -> bool {
-        let _ = write!(std::io::stderr(), "{question} [y/N] ");
+        let _ = write!(std::io::stderr(), "{} [y/N] ", scrub(question));
         let mut answer = String::new();
         std::io::stdin().read_line(&mut answer).is_ok() && matches!(answer.trim().to_lowercase().as_str(), "y" | "yes")
     }

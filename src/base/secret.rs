@@ -27,6 +27,12 @@ impl Secret {
         Self(value)
     }
 
+    /// A value that a run may print. Its output is scrubbed line by line, so each line is a secret too.
+    pub fn of_lines(value: &str) -> Self {
+        value.lines().for_each(|line| _ = Self::new(line));
+        Self::new(value.trim_end_matches('\n'))
+    }
+
     pub fn expose(&self) -> &str {
         &self.0
     }

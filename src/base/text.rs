@@ -96,6 +96,11 @@ pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
+/// Such as `2h 5m 30s`.
+pub fn duration(duration: std::time::Duration) -> String {
+    format!("{:#}", jiff::SignedDuration::from_secs(duration.as_secs().cast_signed()))
+}
+
 pub fn size(bytes: u64) -> String {
     indicatif::HumanBytes(bytes).to_string()
 }

@@ -57,6 +57,14 @@ pub enum Command {
     Plan(Plan),
     /// Build and run whatever is out of date
     Apply(Apply),
+    /// Print the Kubernetes objects of runs as JSON, without asking any cluster
+    Render(Placed),
+    /// Say how each run's last attempt stands
+    Status(Placed),
+    /// Stop runs
+    Cancel(Cancel),
+    /// Compare the figures of runs
+    Results(Results),
     /// Write an image to a folder, or its bill of materials to a file
     Export(Export),
     /// Remove an image from its registries, and from Docker
@@ -84,6 +92,40 @@ pub struct Targets {
 }
 
 #[derive(Args)]
+pub struct Placed {
+    /// [default: project.default, or else every node]
+    #[arg(value_name = "TARGET")]
+    pub targets: Vec<String>,
+    /// Move the targeted runs to `local`, `docker` or a declared cluster
+    #[arg(long, value_name = "CLUSTER")]
+    pub on: Option<String>,
+}
+
+#[derive(Args)]
+pub struct Cancel {
+    #[command(flatten)]
+    pub placed: Placed,
+    /// Stop them without asking. Runs that are named need no asking
+    #[arg(short, long)]
+    pub yes: bool,
+}
+
+#[derive(Args)]
+pub struct Results {
+    #[command(flatten)]
+    pub placed: Placed,
+    /// Show every attempt, and not only the last
+    #[arg(long)]
+    pub all: bool,
+    /// Print CSV
+    #[arg(long, conflicts_with = "json")]
+    pub csv: bool,
+    /// Also write one page with plots to this file
+    #[arg(long, value_name = "FILE")]
+    pub html: Option<PathBuf>,
+}
+
+#[derive(Args)]
 pub struct Init {
     /// Where to write it [default: the current folder]
     pub folder: Option<PathBuf>,
@@ -108,7 +150,7 @@ pub struct Lock {
 #[derive(Args)]
 pub struct Plan {
     #[command(flatten)]
-    pub targets: Targets,
+    pub placed: Placed,
     /// Exit with 3 if there is work to do
     #[arg(long)]
     pub exit_code: bool,
@@ -120,16 +162,25 @@ pub struct Plan {
 #[derive(Args)]
 pub struct Apply {
     #[command(flatten)]
-    pub targets: Targets,
+    pub placed: Placed,
     /// After a failure, finish all that does not depend on it
     #[arg(short, long)]
     pub keep_going: bool,
     /// Repeat the targeted runs, even if they have succeeded
     #[arg(long)]
     pub rerun: bool,
-    /// Never ask. Building, pushing and local runs need no consent
+    /// Start and replace runs on clusters without asking
     #[arg(short, long)]
     pub yes: bool,
+    /// Return once the runs have started. One that another needs is followed to its end
+    #[arg(short, long)]
+    pub detach: bool,
+    /// Write a JUnit report to this file
+    #[arg(long, value_name = "FILE")]
+    pub junit: Option<PathBuf>,
+    /// Be the process that follows a detached run on this machine
+    #[arg(long, hide = true)]
+    pub background: bool,
 }
 
 #[derive(Args)]
@@ -208,10 +259,46 @@ pub struct Logs {
     /// An earlier attempt [default: the last]
     #[arg(long, value_name = "N")]
     pub attempt: Option<u32>,
+    /// A host's number, or `all` [default: 0 on Kubernetes, and all elsewhere]
+    #[arg(long, value_name = "N|all", value_parser = host)]
+    pub host: Option<Hosts>,
+    /// Look for the run on this cluster
+    #[arg(long, value_name = "CLUSTER")]
+    pub on: Option<String>,
     // This takes the place of the global option, whose `-f` is `--follow` here.
     /// The manifest [default: the nearest maxtext.toml]
     #[arg(long, value_name = "MANIFEST")]
     pub file: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy)]
+pub enum Hosts {
+    All,
+    One(u32),
+}
+
+fn host(text: &str) -> Result<Hosts, String> {
+    if text == "all" {
+        Ok(Hosts::All)
+    } else {
+        text.parse().map(Hosts::One).map_err(|_| "write a number from 0, or `all`".to_owned())
+    }
+}
+
+impl Command {
+    /// The targets that `--on` moves, and where to.
+    pub fn moved(&self) -> Option<(&[String], &str)> {
+        match self {
+            Self::Plan(Plan { placed, .. })
+            | Self::Apply(Apply { placed, .. })
+            | Self::Cancel(Cancel { placed, .. })
+            | Self::Results(Results { placed, .. })
+            | Self::Render(placed)
+            | Self::Status(placed) => Some((&placed.targets, placed.on.as_deref()?)),
+            Self::Logs(logs) => Some((logs.target.as_slice(), logs.on.as_deref()?)),
+            _ => None,
+        }
+    }
 }
 
 fn assignment(text: &str) -> Result<(String, String), String> {

@@ -1,7 +1,5 @@
 //! `mxb destroy`.
 
-use std::io::IsTerminal;
-
 use serde_json::{Value, json};
 
 use super::Invocation;
@@ -9,16 +7,12 @@ use super::arguments::Destroy;
 use super::files::images;
 use super::output::lines;
 use crate::base::error::{Context, Result};
-use crate::error;
 use crate::image::destroy;
-use crate::lockfile::Lock;
 use crate::plan::Applied;
-use crate::project::Project;
 
 pub fn run(invocation: &Invocation<'_>, arguments: &Destroy) -> Result<()> {
     let selection = images(invocation.manifest, &arguments.targets)?;
-    // Removing needs only names, so it works when the lock can no longer be brought up to date.
-    let project = Project::new(invocation.tools, Lock::default());
+    let project = invocation.unlocked_project();
     let mut found = Vec::new();
     for id in &selection.targets {
         let last = Applied::read(&project, id).map(|applied| applied.outputs.identity.output);
@@ -29,11 +23,7 @@ pub fn run(invocation: &Invocation<'_>, arguments: &Destroy) -> Result<()> {
     let count = described().count();
     if count > 0 && !arguments.yes {
         let question = format!("This deletes:\n{}", lines(described().map(|line| format!("  {line}"))));
-        if !std::io::stdin().is_terminal() {
-            return Err(error!("{question}and there is no terminal to ask on").help("pass --yes"));
-        } else if !invocation.session.reporter.confirm(&format!("{question}Go on?")) {
-            return Err(error!("nothing was deleted"));
-        }
+        invocation.confirm(&question, "nothing was deleted")?;
     }
     for (id, removals) in &found {
         removals.iter().try_for_each(|removal| removal.carry_out(&project)).context(|| id)?;

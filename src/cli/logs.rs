@@ -7,69 +7,145 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::Invocation;
-use super::arguments::Logs;
-use super::output;
-use crate::base::error::{Class, Context, Result};
+use super::arguments::{Hosts, Logs};
+use super::{output, status};
+use crate::base::error::{Class, Context, Error, Result};
+use crate::base::lines::Lines;
 use crate::base::process;
+use crate::base::secret::scrub;
 use crate::error;
-use crate::manifest::{Kind, NodeId};
-use crate::run::record::{History, State};
+use crate::manifest::NodeId;
+use crate::project::Project;
+use crate::run::kubernetes::Remote;
+use crate::run::metrics;
+use crate::run::record::{self, History, Record, State};
 
 pub fn run(invocation: &Invocation<'_>, arguments: &Logs) -> Result<()> {
-    let manifest = invocation.manifest;
-    let mut runs = match &arguments.target {
-        Some(target) => {
-            manifest.find(&NodeId::new(Kind::Run, target).to_string()).or_else(|_| manifest.find(target))?
-        }
-        None => manifest.graph.order().to_vec(),
-    };
-    runs.retain(|id| id.kind == Kind::Run);
-    if runs.is_empty() {
-        return Err(error!("only a run has a log").help("name a run; `mxb graph` lists them").class(Class::Misuse));
-    }
-    let mut attempts = Vec::new();
-    for id in &runs {
-        let record = History::of(manifest, id)
-            .newest(|record| arguments.attempt.is_none_or(|attempt| attempt == record.attempt))?;
-        attempts.extend(record.map(|record| (id, record)));
-    }
-    let (id, record) = attempts.into_iter().max_by_key(|(_, record)| record.started).ok_or_else(|| {
-        match (&runs[..], arguments.attempt) {
-            (_, Some(attempt)) => error!("there is no attempt {attempt}").help("leave out --attempt for the last one"),
-            ([id], None) => error!("{id} has not run yet").help(format!("start it with `mxb apply {id}`")),
-            (_, None) => error!("nothing has run yet").help("start with `mxb apply`"),
-        }
-    })?;
+    let (project, runs) =
+        (invocation.unlocked_project(), status::runs(invocation.manifest, arguments.target.as_slice())?);
+    let (id, record) = choose(&project, &runs, arguments.attempt)?;
     if runs.len() > 1 {
         invocation.session.reporter.note(format!("this is the log of {id}, which started last"));
     }
-    let history = History::of(manifest, id);
-    let folder = history.folder(record.attempt);
-    let path = folder.join("log");
-    let (mut log, mut buffer, mut kept) = (File::open(&path).on_path("read", &path)?, vec![0; 64 << 10], Vec::new());
-    let is_current = || history.is_active() && history.next_attempt() == record.attempt + 1;
-    loop {
-        // Asked before reading, so that the last lines are not missed.
-        let is_live = arguments.follow && is_current();
-        match log.read(&mut buffer).on_path("read", &path)? {
-            0 if is_live => process::pause(Duration::from_millis(100))?,
-            0 => break,
-            count if invocation.output.json => kept.extend_from_slice(&buffer[..count]),
-            count if output::write(&buffer[..count])? => {}
-            _ => break,
+    let host = match arguments.host {
+        Some(Hosts::One(host)) if host >= record.hosts => {
+            let help = format!("name one from 0 to {}, or `all`", record.hosts - 1);
+            return Err(error!("{id} has no host {host}").help(help).class(Class::Misuse));
         }
+        Some(Hosts::One(host)) => Some(host),
+        Some(Hosts::All) if record.hosts > 1 => None,
+        _ => record.workload.as_ref().map(|_| 0),
+    };
+    let (history, mut printer) =
+        (History::of(project.manifest, id), Printer { is_kept: invocation.output.json, pending: Vec::new() });
+    let folder = history.folder(record.attempt);
+    let is_saved = host == Some(0) && record.state != State::Running && folder.join(record::LOG).exists();
+    let read = match &record.workload {
+        Some(_) if !is_saved => {
+            let remote = Remote::new(&project, id, &record.cluster)?;
+            remote.read_logs(&record, host, arguments.follow, &mut |own, line, _| {
+                let prefix = if host.is_none() { record::host_prefix(own) } else { String::new() };
+                let raw = String::from_utf8_lossy(line);
+                let clean = scrub(&raw);
+                let ending = if host.is_none() && !line.ends_with(b"\n") { "\n" } else { "" };
+                printer.print(
+                    &[prefix.as_bytes(), if clean == raw { line } else { clean.as_bytes() }, ending.as_bytes()]
+                        .concat(),
+                )
+            })
+        }
+        _ => read_saved(
+            &history,
+            &record,
+            host.filter(|_| record.hosts > 1 && !is_saved),
+            arguments.follow,
+            &mut printer,
+        ),
+    };
+    // The reader has gone, as after `| head`.
+    if read.as_ref().is_err_and(|error| error.is(Class::Interrupted) && !process::interrupted()) {
+        return Ok(());
     }
-    let may_be_running = is_current();
+    read?;
+    let may_be_running =
+        record.workload.is_some() || (history.is_active() && history.next_attempt() == record.attempt + 1);
     let mut record = history.newest(|newest| newest.attempt == record.attempt)?.unwrap_or(record);
     if record.state == State::Running && !may_be_running {
         record.state = State::Interrupted;
     }
+    let path = folder.join(record::STEPS);
+    let steps = metrics::read_steps(&path)?;
     invocation.output.print(String::new, || {
-        let steps = std::fs::read_to_string(folder.join("steps.jsonl")).unwrap_or_default();
-        let steps: Vec<Value> = steps.lines().filter_map(|line| serde_json::from_str(line).ok()).collect();
         json!({
             "id": id, "key": record.key, "attempt": record.attempt, "state": record.state, "exit-code": record.exit_code,
-            "started": record.started, "finished": record.finished, "steps": steps, "log": String::from_utf8_lossy(&kept),
+            "started": record.started, "finished": record.finished, "steps": steps.collect::<Value>(),
+            "log": String::from_utf8_lossy(&printer.pending),
         })
     })
+}
+
+/// Of the attempts that fit, the one that started last.
+fn choose<'a>(project: &'a Project<'a>, runs: &'a [NodeId], attempt: Option<u32>) -> Result<(&'a NodeId, Record)> {
+    let mut found = Vec::new();
+    for id in runs {
+        let own = History::of(project.manifest, id)
+            .newest(|record| attempt.is_none_or(|attempt| attempt == record.attempt))?;
+        // A saved log can be read while its cluster is out of reach.
+        let latest = match attempt.is_none().then(|| crate::run::status::latest(project, id)) {
+            Some(Err(error)) if own.is_some() || runs.len() > 1 => {
+                project.session.reporter.warn(format!("{id} may have a newer attempt: {error}"));
+                own
+            }
+            Some(latest) => latest?.map(|latest| latest.record),
+            None => own,
+        };
+        found.extend(latest.map(|record| (id, record)));
+    }
+    found.into_iter().max_by_key(|(_, record)| record.started).ok_or_else(|| match (runs, attempt) {
+        (_, Some(attempt)) => error!("there is no attempt {attempt}").help("leave out --attempt for the last one"),
+        ([id], None) => error!("{id} has not run yet").help(format!("start it with `mxb apply {id}`")),
+        (_, None) => error!("nothing has run yet").help("start with `mxb apply`"),
+    })
+}
+
+struct Printer {
+    /// For `--json`, which prints the log at the end.
+    is_kept: bool,
+    pending: Vec<u8>,
+}
+
+impl Printer {
+    fn print(&mut self, bytes: &[u8]) -> Result<()> {
+        if self.is_kept {
+            self.pending.extend_from_slice(bytes);
+        } else if !output::write(bytes)? {
+            return Err(Error::interrupted());
+        }
+        Ok(())
+    }
+}
+
+/// With `host`, only that host's lines of a log that holds several.
+fn read_saved(
+    history: &History,
+    record: &Record,
+    host: Option<u32>,
+    follow: bool,
+    printer: &mut Printer,
+) -> Result<()> {
+    let (path, prefix) = (history.folder(record.attempt).join(record::LOG), host.map(record::host_prefix));
+    let (mut log, mut buffer, mut lines) =
+        (File::open(&path).on_path("read", &path)?, vec![0; 64 << 10], Lines::default());
+    loop {
+        // Asked before reading, so that the last lines are not missed.
+        let is_live = follow && history.is_active() && history.next_attempt() == record.attempt + 1;
+        match (log.read(&mut buffer).on_path("read", &path)?, &prefix) {
+            (0, _) if is_live => process::pause(Duration::from_millis(100))?,
+            (0, _) => return Ok(()),
+            (count, None) => printer.print(&buffer[..count])?,
+            (count, Some(prefix)) => lines.push(&buffer[..count], |line| {
+                line.strip_prefix(prefix.as_bytes()).map_or(Ok(()), |own| printer.print(own))
+            })?,
+        }
+    }
 }

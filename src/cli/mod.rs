@@ -6,9 +6,14 @@ mod exec;
 mod files;
 mod graph;
 mod init;
+mod junit;
 mod lock;
 mod logs;
 mod output;
+mod page;
+mod render;
+mod results;
+mod status;
 mod steps;
 mod templates;
 mod why;
@@ -22,6 +27,8 @@ use crate::base::error::{Class, Result};
 use crate::base::host::Host;
 use crate::base::process;
 use crate::base::report::{Reporter, Style};
+use crate::error;
+use crate::lockfile::Lock;
 use crate::manifest::{Manifest, Selection};
 use crate::project::Project;
 use crate::python::Tools;
@@ -70,6 +77,19 @@ impl Invocation<'_> {
         self.project_with(selection, false)
     }
 
+    /// The project, for a command that only looks at what has been applied. That works whatever becomes of the lock.
+    fn unlocked_project(&self) -> Project<'_> {
+        Project::new(self.tools, Lock::default())
+    }
+
+    /// Asks before something costly. `refusal` says what has not happened if the answer is no.
+    fn confirm(&self, question: &str, refusal: &str) -> Result<()> {
+        if !std::io::stdin().is_terminal() {
+            return Err(error!("{question}and there is no terminal to ask on").help("pass --yes"));
+        }
+        if self.session.reporter.confirm(&format!("{question}Go on?")) { Ok(()) } else { Err(error!("{refusal}")) }
+    }
+
     /// With `keep_going`, a node that cannot be locked fails only when it is applied.
     fn project_with(&self, selection: &Selection, keep_going: bool) -> Result<Project<'_>> {
         let options = crate::lock::Options { locked: self.global.locked, keep_going, ..Default::default() };
@@ -88,7 +108,14 @@ fn dispatch(arguments: &Arguments, host: Host, reporter: &Reporter) -> Result<Ex
     }
     process::handle_interrupts()?;
     let path = global.file.clone().map_or_else(|| Manifest::discover(&host), Ok)?;
-    let manifest = Manifest::load(&path, &host, &global.vars)?;
+    let mut manifest = Manifest::load(&path, &host, &global.vars)?;
+    if let Some((targets, cluster)) = arguments.command.moved() {
+        let runs = match arguments.command {
+            Command::Plan(_) | Command::Apply(_) | Command::Render(_) => manifest.find_all(targets)?,
+            _ => status::runs(&manifest, targets)?,
+        };
+        manifest.move_runs(&runs, cluster)?;
+    }
     let session = Session::new(host, reporter, global.offline, global.jobs.map(usize::from))?;
     let invocation =
         Invocation { global, session: &session, manifest: &manifest, tools: &Tools::new(&session, &manifest), output };
@@ -97,6 +124,10 @@ fn dispatch(arguments: &Arguments, host: Host, reporter: &Reporter) -> Result<Ex
         Command::Plan(arguments) => return steps::plan(&invocation, arguments),
         Command::Lock(arguments) => lock::run(&invocation, arguments)?,
         Command::Apply(arguments) => steps::apply(&invocation, arguments)?,
+        Command::Render(arguments) => render::run(&invocation, arguments)?,
+        Command::Status(arguments) => status::show(&invocation, arguments)?,
+        Command::Cancel(arguments) => status::cancel(&invocation, arguments)?,
+        Command::Results(arguments) => results::run(&invocation, arguments)?,
         Command::Export(arguments) => files::export(&invocation, arguments)?,
         Command::Destroy(arguments) => destroy::run(&invocation, arguments)?,
         Command::Fetch(arguments) => files::fetch(&invocation, arguments)?,

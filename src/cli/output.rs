@@ -43,3 +43,19 @@ pub fn write(bytes: &[u8]) -> Result<bool> {
 pub fn lines(items: impl IntoIterator<Item = String>) -> String {
     items.into_iter().map(|item| item.trim_end().to_owned() + "\n").collect()
 }
+
+/// Rows in columns that line up.
+pub fn table(rows: &[Vec<String>]) -> String {
+    let width = |column: usize| {
+        rows.iter().filter_map(|row| row.get(column)).map(|cell| cell.chars().count()).max().unwrap_or(0)
+    };
+    let widths: Vec<usize> = (0..rows.first().map_or(0, Vec::len)).map(width).collect();
+    lines(rows.iter().map(|row| row.iter().zip(&widths).map(|(cell, width)| format!("{cell:<width$}  ")).collect()))
+}
+
+/// Text for XML or HTML, in an element or in quotes. XML cannot hold most control characters in any form.
+pub fn markup(text: &str) -> String {
+    let is_allowed = |c: &char| matches!(c, '\n' | '\t') || !(c.is_control() || matches!(c, '\u{FFFE}' | '\u{FFFF}'));
+    let text: String = scrub(text).chars().filter(is_allowed).collect();
+    text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;")
+}

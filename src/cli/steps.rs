@@ -1,16 +1,18 @@
 //! `mxb plan` and `mxb apply`.
 
+use std::ffi::OsString;
 use std::process::ExitCode;
 
 use serde_json::{Value, json};
 
 use super::Invocation;
-use super::arguments::{Apply, Plan};
+use super::arguments::{Apply, Global, Plan};
+use super::junit;
 use super::output::lines;
 use crate::apply::{self, Outcome, Status};
-use crate::base::error::Result;
+use crate::base::error::{Error, Result};
 use crate::base::text;
-use crate::manifest::{Kind, NodeId};
+use crate::manifest::{Kind, NodeId, Selection};
 use crate::plan::outputs::Outputs;
 use crate::plan::{self, Action, Step};
 
@@ -32,6 +34,9 @@ fn step_json(step: &Step) -> Value {
     if step.upload > 0 {
         node["upload"] = json!(step.upload);
     }
+    if step.chips > 0 {
+        node["chips"] = json!(step.chips);
+    }
     node
 }
 
@@ -46,9 +51,14 @@ fn tally<T: PartialEq>(items: impl Iterator<Item = T> + Clone, labels: &[(T, &st
 }
 
 pub fn plan(invocation: &Invocation<'_>, arguments: &Plan) -> Result<ExitCode> {
-    let targets = &arguments.targets.targets;
-    let selection = invocation.manifest.select(targets)?;
+    let selection = invocation.manifest.select(&arguments.placed.targets)?;
     let steps = plan::plan(&invocation.project(&selection)?, &selection, arguments.rerun)?;
+    for (step, objection) in steps.iter().filter_map(|step| Some((step, step.objection.clone()?))) {
+        objection
+            .flatten()
+            .iter()
+            .for_each(|error| invocation.session.reporter.warn(format!("apply would fail for {}: {error}", step.id)));
+    }
     let has_work = steps.iter().any(|step| step.action != Action::None);
     let text = || {
         let counts = tally(
@@ -57,6 +67,7 @@ pub fn plan(invocation: &Invocation<'_>, arguments: &Plan) -> Result<ExitCode> {
                 (Action::Build, "to build"),
                 (Action::Push, "to push"),
                 (Action::Run, "to run"),
+                (Action::Replace, "to replace"),
                 (Action::None, "up to date"),
             ],
         );
@@ -81,15 +92,43 @@ fn describe(step: &Step) -> Vec<String> {
         .collect()
 }
 
+fn carry_out(invocation: &Invocation<'_>, arguments: &Apply, selection: &Selection) -> Result<Vec<Outcome>> {
+    let mut project = invocation.project_with(selection, arguments.keep_going)?;
+    let rehearsal = apply::rehearse(&project, selection, arguments.rerun)?;
+    if !arguments.keep_going {
+        Error::all(rehearsal.refused.iter().map(|(id, error)| error.clone().within(id)).collect())?;
+    }
+    project.unusable.extend(rehearsal.refused);
+    if !arguments.yes && !rehearsal.costly.is_empty() {
+        let question = format!("This takes hardware:\n{}", lines(rehearsal.costly.iter().flat_map(describe)));
+        invocation.confirm(&question, "nothing was started")?;
+    }
+    let consents = rehearsal.costly.into_iter().map(|step| (step.id, step.consent));
+    let options = apply::Options {
+        keep_going: arguments.keep_going,
+        rerun: arguments.rerun,
+        publish: !arguments.background,
+        consents: (!arguments.yes).then(|| consents.collect()),
+        detach: arguments.detach.then(|| same_manifest(invocation.global)),
+        is_background: arguments.background,
+    };
+    apply::apply(&project, selection, options)
+}
+
+/// The arguments that make another `mxb`, started in the same folder, see what this one sees.
+fn same_manifest(global: &Global) -> Vec<OsString> {
+    let file = global.file.iter().flat_map(|file| ["--file".into(), file.into()]);
+    let vars = global.vars.iter().map(|(name, value)| format!("--var={name}={value}").into());
+    file.chain(vars).chain(global.offline.then(|| "--offline".into())).collect()
+}
+
 pub fn apply(invocation: &Invocation<'_>, arguments: &Apply) -> Result<()> {
-    let targets = &arguments.targets.targets;
-    let selection = invocation.manifest.select(targets)?;
-    let project = invocation.project_with(&selection, arguments.keep_going)?;
-    let outcomes = apply::apply(
-        &project,
-        &selection,
-        apply::Options { keep_going: arguments.keep_going, rerun: arguments.rerun, publish: true },
-    )?;
+    let selection = invocation.manifest.select(&arguments.placed.targets)?;
+    let applied = carry_out(invocation, arguments, &selection);
+    if let Some(path) = &arguments.junit {
+        junit::write(invocation, path, applied.as_deref())?;
+    }
+    let outcomes = applied?;
     let text = || {
         let shown: Vec<&Outcome> = outcomes.iter().filter(|outcome| outcome.status != Status::Cached).collect();
         let width = shown.iter().map(|outcome| outcome.id.to_string().len()).max().unwrap_or(0);
@@ -133,7 +172,7 @@ fn result(outcome: &Outcome) -> String {
         |name: &str| text::count(usize::try_from(number(name)).unwrap_or(usize::MAX), name.trim_end_matches('s'));
     let loss = |step: &str| values[step]["loss"].to_string().replace('"', "");
     match outcome.id.kind {
-        Kind::Index => String::new(),
+        Kind::Index | Kind::Storage | Kind::Cluster => String::new(),
         Kind::Source => count("files"),
         Kind::Wheels => format!("Python {}, {}", word(&values["python"]), count("packages")),
         Kind::Image => {
@@ -144,7 +183,14 @@ fn result(outcome: &Outcome) -> String {
                 .unwrap_or_default();
             format!("{name}, {}, {}{uploaded}", count("layers"), text::size(number("size")))
         }
+        Kind::Run if values["state"] == "running" => {
+            let name = values["workload"].as_str().map(|name| format!(" as {name}")).unwrap_or_default();
+            format!("goes on{name}; see `mxb status` and `mxb logs -f {}`", outcome.id)
+        }
         Kind::Run if values["last-step"]["loss"].is_null() => format!("log in {}", word(&values["log"])),
-        Kind::Run => format!("{}, loss {} -> {}", count("steps"), loss("first-step"), loss("last-step")),
+        Kind::Run => {
+            let judged = values["verdict"].as_str().map(|verdict| format!(", `expect` {verdict}")).unwrap_or_default();
+            format!("{}, loss {} -> {}{judged}", count("steps"), loss("first-step"), loss("last-step"))
+        }
     }
 }

@@ -38,9 +38,12 @@ impl Copies {
 }
 
 /// What can be told of an image's copies without fetching anything. It is empty if a source is not known yet.
-pub fn gather_listed(project: &Project<'_>, image: &ImageSpec, known: &Known<'_>) -> Copies {
-    let is_fetched = image.copy.iter().all(|copy| project.source(&copy.source).is_ok_and(|source| source.is_fetched()));
-    is_fetched.then(|| gather(project, &[image], known).ok()).flatten().unwrap_or_default()
+pub fn gather_listed(project: &Project<'_>, images: &[&ImageSpec], known: &Known<'_>) -> Copies {
+    let is_fetched = images
+        .iter()
+        .flat_map(|image| &image.copy)
+        .all(|copy| project.source(&copy.source).is_ok_and(|source| source.is_fetched()));
+    is_fetched.then(|| gather(project, images, known).ok()).flatten().unwrap_or_default()
 }
 
 pub fn gather(project: &Project<'_>, images: &[&ImageSpec], known: &Known<'_>) -> Result<Copies> {

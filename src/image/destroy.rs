@@ -70,6 +70,29 @@ pub fn find<'a>(project: &'a Project<'a>, id: &NodeId, last: Option<Digest>) -> 
     Ok(removals)
 }
 
+/// Takes back an image's own names. A manifest that has others too, such as another job's, stays for those.
+pub fn withdraw(project: &Project<'_>, id: &NodeId, digest: Option<Digest>) -> Result<()> {
+    let (reporter, own) = (project.session.reporter, publish::destinations(project, project.manifest.image(id)?)?);
+    for removal in find(project, id, digest)? {
+        if let Removal::Manifest { repository, digest, tags } = &removal {
+            let own = own.iter().filter(|own| own.repository.to_string() == repository.to_string());
+            let own: Vec<String> = own.flat_map(|own| &own.tags).filter(|tag| tags.contains(tag)).cloned().collect();
+            if tags.iter().any(|tag| !own.contains(tag) && *tag != content_tag(digest)) {
+                repository.untag(&own)?;
+                for tag in own.iter().filter(|tag| repository.digest_of(tag).is_ok_and(|left| left.is_some())) {
+                    reporter.warn(format!(
+                        "{repository}:{tag} stays: its image has other tags, and this registry cannot delete one alone"
+                    ));
+                }
+                continue;
+            }
+        }
+        removal.carry_out(project)?;
+        reporter.status("Removed", removal);
+    }
+    Ok(())
+}
+
 impl Removal<'_> {
     pub fn carry_out(&self, project: &Project<'_>) -> Result<()> {
         match self {

@@ -54,7 +54,7 @@ pub fn load_as(project: &Project<'_>, id: &NodeId, digest: &Digest, name: &Refer
     project.session.engine()?.tag(&load(project, id, digest, &name)?, repository, tag)
 }
 
-/// Loads an image that is only a means to build another. The last one stays, so that its layers need not be sent again.
+/// Loads an image that is only a means to a build or a run. The last one stays, so that its layers need not be sent again.
 pub fn stage(project: &Project<'_>, id: &NodeId, digest: &Digest) -> Result<Digest> {
     let (engine, name) =
         (project.session.engine()?, format!("mxb-build:{}", text::shorten(&id.name, 128).trim_end_matches('…')));

@@ -223,7 +223,9 @@ fn compile(builder: &Builder<'_>, wheels: Wheels<'_>, package: &Package) -> Resu
             .or_help("add its compiler and headers to the image's `apt`, or give a wheel through a `find-links` folder")
     })?;
     let result = scratch.path().join("wheels.tar");
-    container.download(&format!("/{WORK}/wheels"), &mut files::create(&result, false)?)?;
+    container.read_folder(&format!("/{WORK}/wheels"), |archive| {
+        Ok(std::io::copy(archive, &mut files::create(&result, false)?)?)
+    })?;
     let folder = scratch.path().join("wheels");
     crate::source::archive::unpack(&result, &folder)?;
     let mut names = folder.read_dir()?.flatten().map(|entry| entry.file_name().to_string_lossy().into_owned());

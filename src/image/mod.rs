@@ -9,7 +9,7 @@ mod config;
 pub mod copies;
 mod debs;
 pub mod destroy;
-mod engine;
+pub mod engine;
 pub mod export;
 mod in_docker;
 mod key;

@@ -9,11 +9,11 @@ use super::origins::Origins;
 use super::stored::{self, Stored};
 use super::{Built, copies, engine, parts, shared};
 use crate::base::digest::Digest;
-use crate::base::error::Result;
+use crate::base::error::{Placed, Result};
 use crate::base::text;
 use crate::error;
 use crate::manifest::NodeId;
-use crate::manifest::spec::{Base, ImageSpec};
+use crate::manifest::spec::{Base, ImageSpec, Name};
 use crate::project::{Known, Project};
 use crate::remote::google;
 use crate::remote::registry::Repository;
@@ -29,31 +29,57 @@ pub fn content_tag(digest: &Digest) -> String {
     format!("mxb-{}", &digest.hex()[..32])
 }
 
+/// A bare name goes to the project's gcr.io.
+fn expand(project: &Project<'_>, name: &Placed<Name>) -> Result<Reference> {
+    if !name.is_bare {
+        return Ok(name.reference.clone());
+    }
+    let google_project =
+        project.manifest.google_project.clone().or_else(|| google::default_project(&project.session.host));
+    let google_project = google_project.ok_or_else(|| {
+        let help = "write the whole path, give the var `project` a value, or run `gcloud config set project PROJECT`";
+        error!("a bare name goes to gcr.io/<project>, and no project is set").at(&name.place).help(help)
+    })?;
+    let path =
+        format!("{}/{}", google_project.replace(':', "/"), name.reference.repository().trim_start_matches("library/"));
+    let invalid =
+        |_| error!("`gcr.io/{path}` is not an image reference").at(&name.place).help("check the project's id");
+    format!("gcr.io/{path}").parse().map_err(invalid)
+}
+
 pub fn destinations<'a>(project: &'a Project<'a>, spec: &ImageSpec) -> Result<Vec<Destination<'a>>> {
     spec.unset.clone().map_or(Ok(()), Err)?;
     let mut found: BTreeMap<String, Destination<'a>> = BTreeMap::new();
     for name in &spec.push {
-        let (mut reference, tag) = (name.reference.clone(), name.reference.tag().unwrap_or("latest").to_owned());
-        if name.is_bare {
-            let google_project = project.manifest.google_project.clone().or_else(|| google::default_project(&project.session.host)).ok_or_else(|| {
-                let help = "write the whole path, give the var `project` a value, or run `gcloud config set project PROJECT`";
-                error!("a bare name goes to gcr.io/<project>, and no project is set").at(&name.place).help(help)
-            })?;
-            let path = format!(
-                "{}/{}",
-                google_project.replace(':', "/"),
-                reference.repository().trim_start_matches("library/")
-            );
-            reference = format!("gcr.io/{path}").parse::<Reference>().map_err(|_| {
-                error!("`gcr.io/{path}` is not an image reference").at(&name.place).help("check the project's id")
-            })?;
-        }
-        let repository = project.session.repository(&reference);
+        let tag = name.reference.tag().unwrap_or("latest").to_owned();
+        let repository = project.session.repository(&expand(project, name)?);
         let tags =
             &mut found.entry(repository.to_string()).or_insert(Destination { repository, tags: Vec::new() }).tags;
         tags.extend((!tags.contains(&tag)).then_some(tag));
     }
     Ok(found.into_values().collect())
+}
+
+/// The repository that a cluster pulls an image from: the first that it is pushed to, or else that of its `ref`.
+pub fn home<'a>(project: &'a Project<'a>, id: &NodeId) -> Result<Repository<'a>> {
+    let spec = project.manifest.image(id)?;
+    spec.unset.clone().map_or(Ok(()), Err)?;
+    match (spec.push.first(), &*spec.base) {
+        (Some(first), _) => Ok(project.session.repository(&expand(project, first)?)),
+        (None, Base::Registry(reference)) if spec.prebuilt => Ok(project.session.repository(reference)),
+        _ => Err(error!("{id} exists only on this machine, so no cluster can pull it")
+            .at(&project.manifest.node(id).place)
+            .help("add `push = \"REGISTRY/NAME\"` to it")),
+    }
+}
+
+/// Fails unless [`home`] has the image now.
+pub fn confirm(project: &Project<'_>, id: &NodeId, digest: &Digest) -> Result<()> {
+    let repository = home(project, id)?;
+    repository.digest_of(&digest.to_string())?.map(drop).ok_or_else(|| {
+        error!("{repository} does not have {digest}")
+            .help(format!("run the command again, or `mxb lock --upgrade {id}`"))
+    })
 }
 
 impl Destination<'_> {
@@ -148,7 +174,7 @@ pub fn estimate(project: &Project<'_>, id: &NodeId, known: &Known<'_>) -> Result
         let (origins, cache) = (Origins::of(project, id)?, shared::Cache::of(project)?);
         let (mut blobs, mut unbuilt) = (origins.base_blobs(), 0);
         for spec in project.manifest.image_stack(id)? {
-            let copies = copies::gather_listed(project, spec, known);
+            let copies = copies::gather_listed(project, &[spec], known);
             let wheels = spec.wheels.as_ref().map(|wheels| project.wheels(wheels)).transpose()?;
             let parts = parts::divide(wheels, spec.bytecode, &copies, usize::MAX);
             let find = |part: &parts::Part<'_>| {

@@ -8,11 +8,14 @@ pub enum Kind {
     Source,
     Wheels,
     Image,
+    Storage,
+    Cluster,
     Run,
 }
 
 impl Kind {
-    pub const ALL: [Kind; 5] = [Kind::Index, Kind::Source, Kind::Wheels, Kind::Image, Kind::Run];
+    pub const ALL: [Kind; 7] =
+        [Kind::Index, Kind::Source, Kind::Wheels, Kind::Image, Kind::Storage, Kind::Cluster, Kind::Run];
 
     pub fn word(self) -> &'static str {
         match self {
@@ -20,6 +23,8 @@ impl Kind {
             Kind::Source => "source",
             Kind::Wheels => "wheels",
             Kind::Image => "image",
+            Kind::Storage => "storage",
+            Kind::Cluster => "cluster",
             Kind::Run => "run",
         }
     }

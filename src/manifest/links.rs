@@ -46,8 +46,9 @@ pub fn resolve(builder: &mut Builder<'_>) {
                 error!("`{}` is a template", **reference).help("name a node that extends it")
             }
             None => {
-                let alike = names.nodes.keys().filter(|id| id.kind == reference.kind).map(|id| &id.name);
-                error!("there is no `{}`", **reference).help(text::suggest(&reference.name, alike))
+                let alike = names.nodes.keys().filter(|id| id.kind == reference.kind).map(|id| id.name.as_str());
+                let built_in = ["local", "docker"].into_iter().filter(|_| reference.kind == Kind::Cluster);
+                error!("there is no `{}`", **reference).help(text::suggest(&reference.name, alike.chain(built_in)))
             }
         };
         builder.errors.push(error.at(&reference.place));

@@ -2,6 +2,7 @@
 //!
 //! Loading reads only the manifest's own files, and reports every error that it can find at once.
 
+mod flags;
 mod graph;
 mod id;
 mod include;
@@ -11,6 +12,7 @@ mod links;
 mod matrix;
 mod nodes;
 mod project;
+mod quantities;
 mod reader;
 pub mod spec;
 mod targets;
@@ -31,7 +33,9 @@ use crate::base::error::{Class, Context, Error, Placed, Result};
 use crate::base::host::Host;
 use crate::base::text;
 use crate::error;
-use spec::{ImageSpec, IndexSpec, RunSpec, SourceSpec, Spec, WheelsSpec};
+use spec::{
+    Cluster, ClusterSpec, ImageSpec, IndexSpec, Mount, RunSpec, SourceSpec, Spec, StorageSpec, Volume, WheelsSpec,
+};
 use targets::Names;
 use value::Table;
 
@@ -39,6 +43,8 @@ pub const FILE_NAME: &str = "maxtext.toml";
 
 #[derive(Debug)]
 pub struct Manifest {
+    /// The project's.
+    pub name: String,
     pub folder: PathBuf,
     pub lockfile: PathBuf,
     /// The manifest, its includes and the local vars.
@@ -96,7 +102,10 @@ impl Manifest {
         let local = if local.exists() { loader.parse(&local)? } else { Table::new() };
         let (files, mut errors) = (loader.files, loader.errors);
 
-        let sections: Vec<&str> = ["project", "vars", "include"].into_iter().chain(Kind::ALL.map(Kind::word)).collect();
+        let sections: Vec<&str> = ["project", "vars", "include", "xla-flags", "xla_flags"]
+            .into_iter()
+            .chain(Kind::ALL.map(Kind::word))
+            .collect();
         for (key, entry) in document.iter().filter(|(key, _)| !sections.contains(&key.as_str())) {
             errors.push(error!("unknown section `{key}`").at(&entry.key).help(text::suggest(key, &sections)));
         }
@@ -131,6 +140,8 @@ impl Manifest {
         }
         links::resolve(&mut builder);
         let nodes::Builder { mut nodes, groups, mut errors, .. } = builder;
+        let section = document.get("xla-flags").or(document.get("xla_flags")).map(|entry| &entry.value);
+        flags::resolve(&mut nodes, &flags::read(section, &vars, &name, &mut errors), &mut errors);
         let graph = Graph::new(&nodes, &mut errors);
         links::unify_platforms(&mut nodes, graph.order(), &mut errors);
         links::bind_interpreters(&mut nodes, &mut errors);
@@ -144,7 +155,7 @@ impl Manifest {
         let lockfile = project.lockfile.unwrap_or_else(|| folder.join("lockfiles").join(format!("{stem}.lock")));
         let google_project = project::google_project(&vars, &name);
         let shared_cache = project::shared_cache(host, project.cache);
-        Ok(Self { folder, lockfile, files, graph, google_project, shared_cache, nodes, groups, default })
+        Ok(Self { name, folder, lockfile, files, graph, google_project, shared_cache, nodes, groups, default })
     }
 
     /// The registry repository that holds a team's layers.
@@ -170,7 +181,49 @@ impl Manifest {
     spec_accessor!(source, Source, SourceSpec);
     spec_accessor!(wheels, Wheels, WheelsSpec);
     spec_accessor!(image, Image, ImageSpec);
+    spec_accessor!(storage, Storage, StorageSpec);
+    spec_accessor!(cluster, Cluster, ClusterSpec);
     spec_accessor!(run, Run, RunSpec);
+
+    pub fn is_always(&self, id: &NodeId) -> bool {
+        matches!(&self.node(id).spec, Spec::Run(run) if run.always)
+    }
+
+    /// Whether `id` waits for `other` to end, and takes nothing from it. So does a run with `always`.
+    pub fn only_follows(&self, id: &NodeId, other: &NodeId) -> bool {
+        let Spec::Run(run) = &self.node(id).spec else { return false };
+        run.always && matches!(other.kind, Kind::Run | Kind::Image) && run.image.as_ref() != Some(other)
+    }
+
+    pub fn volume<'a>(&'a self, mount: &'a Mount) -> Result<&'a Volume> {
+        match mount {
+            Mount::Storage(id) => Ok(&self.storage(id)?.volume),
+            Mount::Volume(volume) => Ok(volume),
+        }
+    }
+
+    /// `--on`: sends the runs among `targets` to another cluster. The runs that they need stay where they are.
+    pub fn move_runs(&mut self, targets: &[NodeId], name: &str) -> Result<()> {
+        let cluster = Cluster::named(name);
+        if matches!(&cluster, Cluster::Declared(id) if !self.contains(id)) {
+            let declared = self.nodes.keys().filter(|id| id.kind == Kind::Cluster).map(|id| id.name.as_str());
+            let help = text::suggest(name, ["local", "docker"].into_iter().chain(declared));
+            return Err(error!("there is no cluster `{name}`").help(help).class(Class::Misuse));
+        }
+        for id in targets {
+            let Some(Node { spec: Spec::Run(run), dependencies, needs, place, .. }) = self.nodes.get_mut(id) else {
+                continue;
+            };
+            dependencies.retain(|other| other.kind != Kind::Cluster || needs.contains(other));
+            if let Cluster::Declared(id) = &cluster {
+                dependencies.push(Placed { value: id.clone(), place: place.clone() });
+            }
+            run.cluster = Placed { value: cluster.clone(), place: place.clone() };
+        }
+        let mut errors = Vec::new();
+        self.graph = Graph::new(&self.nodes, &mut errors);
+        Error::all(errors)
+    }
 
     /// An image and those of this manifest that it is built on, the lowest first.
     pub fn image_ids(&self, id: &NodeId) -> Result<Vec<&NodeId>> {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::id::{self, Kind, NodeId};
 use super::interpolate::Scope;
 use super::reader::{Findings, Item, Reader};
-use super::spec::{DEFAULT_INDEX, Spec};
+use super::spec::{Cluster, DEFAULT_INDEX, Spec};
 use super::value::{Data, Table, Value};
 use super::vars::Vars;
 use super::{inherit, matrix};
@@ -69,6 +69,9 @@ impl<'a> Builder<'a> {
                 self.errors.push(
                     error!("`{DEFAULT_INDEX}` is the index of your uv or pip settings").at(&entry.key).help(help),
                 );
+            } else if kind == Kind::Cluster && !matches!(Cluster::named(name), Cluster::Declared(_)) {
+                let error = error!("the cluster `{name}` exists without a table").at(&entry.key);
+                self.errors.push(error.help("remove this table, or give it another name"));
             } else if let Some(table) = inherit::flatten(kind, tables, name, &mut self.errors) {
                 self.add_table(id, &entry.key, table);
             } else {

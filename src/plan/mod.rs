@@ -2,6 +2,7 @@
 
 mod applied;
 pub mod outputs;
+mod run;
 
 use std::collections::{HashMap, HashSet};
 
@@ -11,15 +12,15 @@ pub use applied::Applied;
 use outputs::Outputs;
 
 use crate::base::digest::{Digest, Fields};
-use crate::base::error::{Context, Result};
+use crate::base::error::{Context, Error, Result};
 use crate::base::pool::locked;
 use crate::base::text;
+use crate::image;
 use crate::image::publish;
-use crate::manifest::{Kind, NodeId, Selection};
+use crate::manifest::{Kind, Manifest, NodeId, Selection};
 use crate::project::{Identity, Known, Project};
-use crate::run::record::{History, State};
+use crate::run::kubernetes::Decision;
 use crate::source::Tree;
-use crate::{image, run};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -28,15 +29,27 @@ pub enum Action {
     Build,
     Push,
     Run,
+    /// Stops a run that is outdated, and starts it anew.
+    Replace,
 }
 
-#[derive(Debug, Clone, Copy)]
+/// What the user has to agree to, the mildest first.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Consent {
+    None,
+    Spend,
+    Replace,
+}
+
+#[derive(Debug, Clone, Copy, Default)]
 pub struct Intent {
     pub rerun: bool,
     /// Whether images go to their registries and to Docker. `export` only builds them.
     pub publish: bool,
     /// Whether to ask the registries about an image that is not built yet.
     pub estimate: bool,
+    /// Whether to work out a run's key alone, and so ask no cluster.
+    pub only_keys: bool,
 }
 
 pub struct Step {
@@ -52,8 +65,17 @@ pub struct Step {
     pub key: Option<Digest>,
     /// Like the key, but over the inputs of the dependencies, and with no recipe's version.
     pub inputs: Digest,
+    /// Whether `inputs` is whole. It can be, before a dependency is built.
+    pub is_foreseen: bool,
     /// Absent if they are known only after apply.
     pub outputs: Option<Outputs>,
+    /// Why `apply` would fail, with nothing to start: a verdict, say.
+    pub objection: Option<Error>,
+    pub consent: Consent,
+    /// The chips, GPUs or vCPUs that it would ask for.
+    pub chips: u64,
+    /// What a run's cluster has led to.
+    pub decision: Option<Decision>,
 }
 
 /// The runs that `--rerun` repeats: those that were asked for, not those that they need.
@@ -61,43 +83,62 @@ pub fn reruns(selection: &Selection, rerun: bool) -> HashSet<&NodeId> {
     selection.targets.iter().filter(|id| rerun && id.kind == Kind::Run).collect()
 }
 
+/// Whether a run with `always` has to run again: when something that it needs `is_busy`, or it needs nothing.
+pub fn is_due(manifest: &Manifest, id: &NodeId, is_busy: impl Fn(&NodeId) -> bool) -> bool {
+    let needs = &manifest.node(id).needs;
+    manifest.is_always(id) && (needs.is_empty() || needs.iter().any(is_busy))
+}
+
 pub fn plan(project: &Project<'_>, selection: &Selection, rerun: bool) -> Result<Vec<Step>> {
-    let (mut outputs, mut busy) = (HashMap::<&NodeId, Identity>::new(), HashSet::<&NodeId>::new());
-    let (mut steps, reruns) = (Vec::new(), reruns(selection, rerun));
+    let (mut steps, intent) = (Vec::new(), Intent { rerun, publish: true, estimate: true, only_keys: false });
+    visit(project, selection, intent, |id, step, _| step.context(|| id).map(|step| steps.push(step)))?;
+    Ok(steps)
+}
+
+/// Passes on each node's step in order, with what was known for it. `intent.rerun` is about the targets alone.
+pub fn visit(
+    project: &Project<'_>,
+    selection: &Selection,
+    intent: Intent,
+    mut take: impl FnMut(&NodeId, Result<Step>, &Known<'_>) -> Result<()>,
+) -> Result<()> {
+    let (mut outputs, mut foreseen) = (HashMap::<&NodeId, Identity>::new(), HashMap::<NodeId, Digest>::new());
+    let (mut busy, reruns) = (HashSet::<&NodeId>::new(), reruns(selection, intent.rerun));
     for id in &selection.nodes {
         // A local source that waits for a run may be what that run writes.
-        let awaited = project
-            .manifest
-            .node(id)
-            .needs
-            .iter()
-            .find(|need| id.kind == Kind::Source && need.kind == Kind::Run && busy.contains(need));
+        let mut needs = project.manifest.node(id).needs.iter();
+        let awaited = needs.find(|need| id.kind == Kind::Source && need.kind == Kind::Run && busy.contains(need));
+        let rerun = reruns.contains(id) || is_due(project.manifest, id, |need| busy.contains(need));
+        let output = |id: &NodeId| outputs.get(id).copied();
+        let mut known = Known { foreseen: Some(&foreseen), ..Known::new(&output) };
         let step = match awaited {
             Some(run) => {
-                Step { action: Action::Build, reasons: vec![format!("{run} may change it")], ..Step::idle(id) }
+                Ok(Step { action: Action::Build, reasons: vec![format!("{run} may change it")], ..Step::idle(id) })
             }
-            None => plan_node(
-                project,
-                id,
-                &mut Known::new(&|id| outputs.get(id).copied()),
-                Intent { rerun: reruns.contains(id), publish: true, estimate: true },
-            )
-            .context(|| id)?,
+            None => {
+                project.require_usable(id).and_then(|()| plan_node(project, id, &mut known, Intent { rerun, ..intent }))
+            }
         };
-        outputs.extend(step.outputs.as_ref().map(|known| (id, known.identity)));
-        busy.extend((step.action != Action::None).then_some(id));
-        steps.push(step);
+        let planned = step.as_ref().ok();
+        let identity = planned.and_then(|step| step.outputs.as_ref()).map(|outputs| outputs.identity);
+        let inputs = planned.filter(|step| step.is_foreseen).map(|step| step.inputs);
+        busy.extend(planned.is_none_or(|step| step.action != Action::None || step.objection.is_some()).then_some(id));
+        take(id, step, &known)?;
+        outputs.extend(identity.map(|identity| (id, identity)));
+        foreseen.extend(inputs.map(|inputs| (id.clone(), inputs)));
     }
-    Ok(steps)
+    Ok(())
 }
 
 pub fn plan_node(project: &Project<'_>, id: &NodeId, known: &mut Known<'_>, intent: Intent) -> Result<Step> {
     match id.kind {
-        Kind::Index => Ok(Step { outputs: Some(outputs::of_index(id)), ..Step::idle(id) }),
+        Kind::Index | Kind::Storage | Kind::Cluster => {
+            Ok(Step { outputs: Some(outputs::of_name(id)), ..Step::idle(id) })
+        }
         Kind::Source => plan_source(project, id),
         Kind::Wheels => plan_wheels(project, id),
         Kind::Image => plan_image(project, id, known, intent),
-        Kind::Run => plan_run(project, id, known, intent.rerun),
+        Kind::Run => run::plan(project, id, known, intent),
     }
 }
 
@@ -112,18 +153,29 @@ impl Step {
             fields: Fields::new(),
             key: None,
             inputs: Digest::of(""),
+            is_foreseen: false,
             outputs: None,
+            objection: None,
+            consent: Consent::None,
+            chips: 0,
+            decision: None,
         }
     }
 
     /// A step whose key covers `fields` and the outputs of the nodes that it `needs`.
     fn keyed(project: &Project<'_>, id: &NodeId, recipe: &str, mut fields: Fields, known: &mut Known<'_>) -> Self {
-        for need in &project.manifest.node(id).needs {
+        for need in project.manifest.node(id).needs.iter().filter(|need| !project.manifest.only_follows(id, need)) {
             known.add(&mut fields, &need.to_string(), need);
         }
         // An annotation names a commit, and a commit with the same files is no reason to repeat a run.
         let inputs = fields.without_group("annotation").extend(known.inputs.clone()).key("inputs/1");
-        Self { key: known.pending.is_empty().then(|| fields.key(recipe)), inputs, fields, ..Self::idle(id) }
+        Self {
+            key: known.pending.is_empty().then(|| fields.key(recipe)),
+            inputs,
+            is_foreseen: !known.is_blind,
+            fields,
+            ..Self::idle(id)
+        }
     }
 
     /// Each field that differs from `old`, and each dependency that is still to be built.
@@ -231,29 +283,4 @@ fn plan_image(project: &Project<'_>, id: &NodeId, known: &mut Known<'_>, intent:
         publish::destinations(project, project.manifest.image(id)?)?;
     }
     Ok(step)
-}
-
-fn plan_run(project: &Project<'_>, id: &NodeId, known: &mut Known<'_>, rerun: bool) -> Result<Step> {
-    let mut step = Step::keyed(project, id, run::RECIPE, run::fields(project, id, known)?, known);
-    let history = History::of(project.manifest, id);
-    // A newer mxb may build other bytes from the same inputs, and that must not repeat a run.
-    let same = step
-        .key
-        .map(|key| history.newest(|record| record.key == key || record.inputs == step.inputs))
-        .transpose()?
-        .flatten();
-    step.reasons = match same {
-        Some(record) if record.state == State::Succeeded && !rerun => {
-            return Ok(Step { outputs: Some(outputs::of_run(project.manifest, id, &record)), ..step });
-        }
-        Some(record) => vec![match record.state {
-            State::Succeeded => "--rerun was given".to_owned(),
-            State::Failed => format!("attempt {} failed", record.attempt),
-            State::Running | State::Interrupted => format!("attempt {} has not finished", record.attempt),
-        }],
-        None => history
-            .newest(|_| true)?
-            .map_or_else(|| vec!["not run yet".to_owned()], |record| step.changes(record.fields, known)),
-    };
-    Ok(Step { action: Action::Run, outputs: step.key.map(Outputs::of_key), ..step })
 }

@@ -9,7 +9,8 @@ use crate::image::{self, Built, publish};
 use crate::manifest::{Manifest, NodeId};
 use crate::project::{Identity, Project};
 use crate::python::Wheels;
-use crate::run::record::{History, Record};
+use crate::run::record::{History, Record, State};
+use crate::run::verdict;
 use crate::source::Tree;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -20,12 +21,13 @@ pub struct Outputs {
 
 impl Outputs {
     /// Of a run that is still to come.
-    pub fn of_key(key: Digest) -> Self {
-        Self { identity: key.into(), values: json!({ "key": key }) }
+    pub fn of_key(key: Digest, inputs: Digest) -> Self {
+        Self { identity: Identity { output: key, inputs }, values: json!({ "key": key }) }
     }
 }
 
-pub fn of_index(id: &NodeId) -> Outputs {
+/// Of a node that only names something.
+pub fn of_name(id: &NodeId) -> Outputs {
     Outputs { identity: Digest::of(&id.name).into(), values: json!({}) }
 }
 
@@ -69,11 +71,15 @@ pub fn of_image(project: &Project<'_>, id: &NodeId, built: &Built, inputs: Diges
 pub fn of_run(manifest: &Manifest, id: &NodeId, record: &Record) -> Outputs {
     let folder = History::of(manifest, id).folder(record.attempt);
     let folder = folder.strip_prefix(&manifest.folder).unwrap_or(&folder);
-    let mut values = json!({ "key": record.key, "attempt": record.attempt, "log": folder.join("log"), "output": folder.join("output"), "steps": record.steps });
-    for (name, step) in [("first-step", &record.first_step), ("last-step", &record.last_step)] {
-        if let Some(step) = step {
-            values[name] = step.clone();
-        }
-    }
-    Outputs { identity: record.key.into(), values }
+    let (summary, is_remote) = (&record.summary, record.workload.is_some());
+    let verdict = verdict::judge(manifest, id, summary).filter(|_| record.state == State::Succeeded);
+    let mut values = json!({
+        "key": record.key, "attempt": record.attempt, "state": record.state, "cluster": record.cluster,
+        "workload": record.workload_name(), "exit-code": record.exit_code, "log": folder.join("log"),
+        "output": (!is_remote).then(|| folder.join("output")), "steps": summary.steps, "first-step": summary.first_step,
+        "last-step": summary.last_step, "metrics": Some(&summary.metrics).filter(|metrics| !metrics.is_empty()),
+        "verdict": verdict.map(|verdict| verdict::word(&verdict)),
+    });
+    values.as_object_mut().into_iter().for_each(|values| values.retain(|_, value| !value.is_null()));
+    Outputs { identity: Identity { output: record.key, inputs: record.inputs }, values }
 }

@@ -10,7 +10,7 @@ use reqwest::{Method, StatusCode, header};
 use tokio::runtime::Runtime;
 use url::Url;
 
-use crate::base::error::{Context, Error, Result};
+use crate::base::error::{Class, Context, Error, Result};
 use crate::base::host::Host;
 use crate::base::pool::{Lazy, Pool};
 use crate::base::process;
@@ -203,7 +203,7 @@ impl Http {
                     failures += 1;
                     process::check_interrupt()?;
                     if failures == ATTEMPTS {
-                        let error = error.within(format!("gave up after {ATTEMPTS} attempts"));
+                        let error = error.within(format!("gave up after {ATTEMPTS} attempts")).class(Class::Outage);
                         return Err(error.or_help("check the address and your network, then run the command again"));
                     }
                     process::pause(wait.unwrap_or(Duration::from_millis(100 << failures)))?;

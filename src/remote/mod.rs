@@ -5,5 +5,6 @@ pub mod download;
 pub mod git;
 pub mod google;
 pub mod http;
+pub mod kubernetes;
 pub mod registry;
 mod upload;

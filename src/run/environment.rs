@@ -4,14 +4,13 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use super::isolate;
+use super::job::{Job, Origin};
+use super::{isolate, variables};
 use crate::base::error::Result;
-use crate::base::host::{Host, NETWORK_VARIABLES, variable_part};
-use crate::base::secret::Secret;
-use crate::base::text;
+use crate::base::host::{NETWORK_VARIABLES, variable_part};
 use crate::error;
 use crate::image::copies;
-use crate::manifest::spec::{Base, RunSpec, SecretOrigin};
+use crate::manifest::spec::{Base, RunSpec};
 use crate::manifest::{Kind, NodeId};
 use crate::project::{Known, Project};
 use crate::python::wheel::Scheme;
@@ -35,7 +34,8 @@ impl Environment {
     /// The environment of a run, an image or a set of wheels. Sources are copied below `staging`.
     pub fn prepare(project: &Project<'_>, id: &NodeId, known: &Known<'_>, staging: &Path) -> Result<Self> {
         let (session, manifest) = (project.session, project.manifest);
-        let run = if id.kind == Kind::Run { Some(manifest.run(id)?) } else { None };
+        let job = (id.kind == Kind::Run).then(|| Job::of(manifest, id)).transpose()?;
+        let run = job.as_ref().map(|job| job.spec);
         let own = |kind: Kind| Some(id).filter(|id| id.kind == kind);
         let image = own(Kind::Image).or(run.and_then(|run| run.image.as_ref()));
         let stack = image.map(|image| manifest.image_stack(image)).transpose()?.unwrap_or_default();
@@ -87,6 +87,7 @@ impl Environment {
                 .collect::<std::collections::BTreeSet<_>>();
             this.mapped.extend(roots.into_iter().map(|root| (format!("/{root}"), staging.join("image").join(root))));
         }
+        job.iter().try_for_each(|job| this.mount(job, &staging.join("image")))?;
         for source in manifest.node(id).needs.iter().filter(|need| need.kind == Kind::Source) {
             let (mut root, tree) = project.source_tree(source, &known.require(source)?)?;
             // The cache's own copy must stay as it is, whatever the run writes.
@@ -114,11 +115,33 @@ impl Environment {
             .chain(this.variables.remove("PATH"))
             .chain([host_path]);
         this.variables.insert("PATH".to_owned(), path.collect::<Vec<_>>().join(":"));
-        for (name, origin) in run.iter().flat_map(|run| &run.secrets) {
-            let secret = read_secret(&session.host, origin).map_err(|error| error.at(&origin.place))?;
-            this.variables.insert(name.clone(), secret.expose().to_owned());
+        if let Some(job) = &job {
+            this.variables.extend(variables::of_settings(job, session.reporter));
+            let secrets = job.secrets(&session.host)?;
+            this.variables
+                .extend(secrets.into_iter().map(|(name, secret)| (name.to_owned(), secret.expose().to_owned())));
         }
         run.map_or(Ok(()), |run| this.enter(run)).map(|()| this)
+    }
+
+    /// Nothing can be mounted without root, so each mount is a symlink below `root`, and its paths are rewritten.
+    fn mount(&mut self, job: &Job<'_>, root: &Path) -> Result<()> {
+        for (at, mount) in job.spec.mounts.iter().collect::<BTreeMap<_, _>>() {
+            let Origin::Path { full, .. } = job.origin_of(at, mount)? else { continue };
+            Job::require_path(full, mount)?;
+            let link = root.join(&at[1..]);
+            // A link inside another mount would be written into the user's own folder.
+            if !link.ancestors().skip(1).take_while(|folder| *folder != root).any(Path::is_symlink) {
+                if link.is_dir() {
+                    files::remove_folder(&link)?;
+                }
+                files::symlink(&full.display().to_string(), &link)?;
+            }
+            self.mapped.retain(|(copied, _)| copied != at);
+            self.mapped.push((at.clone(), full.to_owned()));
+            self.set("MXB_ROOT", root);
+        }
+        Ok(())
     }
 
     fn enter(&mut self, run: &RunSpec) -> Result<()> {
@@ -170,19 +193,4 @@ impl Environment {
         }
         Ok(command)
     }
-}
-
-fn read_secret(host: &Host, origin: &SecretOrigin) -> Result<Secret> {
-    let value = match origin {
-        SecretOrigin::File(path) => {
-            text::read(path).map_err(|error| error.or_help("a path is relative to the manifest"))?
-        }
-        SecretOrigin::Variable(name) => host
-            .variable(name)
-            .ok_or_else(|| error!("a secret is missing").help(format!("set the environment variable {name}")))?
-            .to_owned(),
-    };
-    // Output is scrubbed line by line.
-    value.lines().for_each(|line| _ = Secret::new(line));
-    Ok(Secret::new(value.trim_end_matches('\n')))
 }

@@ -1,97 +1,96 @@
-//! Starts a run's process, follows its output, and records how it ended.
+//! A job as processes of this machine.
 
-use std::collections::VecDeque;
-use std::fs::File;
-use std::io::{BufRead, BufReader, Read, Write};
-use std::path::Path;
-use std::process::{ExitStatus, Stdio};
+use std::io::{PipeReader, Read};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering};
 
-use jiff::Timestamp;
+use rustix::process::Signal;
 
 use super::environment::Environment;
-use super::metrics::Step;
-use super::record::{self, History, Record, State};
-use super::{isolate, maxtext};
-use crate::base::digest::{Digest, Fields};
-use crate::base::error::{Context, Error, Result};
-use crate::base::process::{self, Running};
-use crate::base::secret::scrub;
-use crate::base::text;
+use super::isolate;
+use super::job::Job;
+use super::launch::{self, Call};
+use super::maxtext::{self, Layout};
+use super::record::{History, Record};
+use super::supervise::{self, Exit, Process};
+use super::variables::{self, Variables};
+use crate::base::error::Result;
+use crate::base::pool::locked;
+use crate::base::process::{self, Running, Target};
 use crate::error;
-use crate::manifest::NodeId;
-use crate::manifest::spec::{Program, RunSpec};
+use crate::manifest::spec::MaxText;
 use crate::project::{Known, Project};
 use crate::store::files;
 
-/// A longer line is cut into pieces, so that memory stays bounded.
-const LONGEST_LINE: u64 = 1 << 20;
-const LINES_IN_ERROR: usize = 10;
-
-/// The caller holds the run's lock.
-pub fn execute(
-    project: &Project<'_>,
-    id: &NodeId,
-    key: Digest,
-    inputs: Digest,
-    fields: &Fields,
-    known: &Known<'_>,
-) -> Result<Record> {
-    let (spec, history) = (project.manifest.run(id)?, History::of(project.manifest, id));
-    let attempt = history.next_attempt();
-    let folder = history.folder(attempt);
+pub fn execute(project: &Project<'_>, job: &Job<'_>, record: Record, known: &Known<'_>) -> Result<Record> {
+    let folder = History::of(project.manifest, job.id).folder(record.attempt);
     let staging = Staging(folder.join("sources"));
-    let mut environment = Environment::prepare(project, id, known, &staging.0)?;
+    let mut environment = Environment::prepare(project, job.id, known, &staging.0)?;
     let output = folder.join("output");
     environment.set("MXB_OUTPUT_DIR", &output);
-    environment.variables.insert("MXB_RUN_NAME".to_owned(), id.name.clone());
-    let arguments = match &*spec.program {
-        Program::Arguments(arguments) => arguments.iter().map(|argument| environment.translate(argument)).collect(),
-        Program::Script(script) => ["bash", "-e", "-o", "pipefail", "-c", script].map(str::to_owned).to_vec(),
-        Program::MaxText(config) => maxtext::arguments(&mut environment, config, &id.name, &output)
-            .map_err(|error| error.at(&spec.program.place))?,
-    };
+    environment.variables.insert("MXB_RUN_NAME".to_owned(), job.id.name.clone());
+    let translate = |text: &str| environment.translate(text);
+    let call = launch::compose(job.spec, translate, |call| start_maxtext(job, call, &environment, &output))?;
+    environment.variables.extend(call.variables);
     files::create_folder(&output)?;
-    let mut record = Record {
-        format: record::FORMAT,
-        key,
-        inputs,
-        attempt,
-        state: State::Running,
-        started: Timestamp::now(),
-        finished: None,
-        exit_code: None,
-        steps: 0,
-        first_step: None,
-        last_step: None,
-        fields: fields.clone(),
+    let is_group = job.hosts() > 1;
+    let _turn = (is_group && job.spec.network).then(|| supervise::take_ports(project, job)).transpose()?;
+    let explain = |error: crate::base::error::Error| {
+        let denied = !job.spec.network && isolate::was_denied(&error);
+        let help = "a list is the program and its arguments; for a shell's syntax, give one string";
+        error.at(&job.spec.steps[0].program.place).help(if denied { isolate::HELP } else { help })
     };
-    let mut follower = Follower::new(project, id, &folder)?;
-    history.save(&record)?;
-    project.session.reporter.status("Running", id);
-    let ended = supervise(&environment, &arguments, spec, &mut follower, &mut record);
-    (record.finished, record.exit_code) =
-        (Some(Timestamp::now()), ended.as_ref().ok().map(|status| process::exit_code(*status)));
-    // A program that tidies up after SIGTERM may exit with 0, but it has not finished its work.
-    record.state = match &ended {
-        _ if process::interrupted() => State::Interrupted,
-        Ok(status) if status.success() => State::Succeeded,
-        _ => State::Failed,
+    // Processes of one job are isolated together, not from each other.
+    let shared = (is_group && !job.spec.network).then(isolate::Shared::new).transpose().map_err(explain)?;
+    environment.network |= shared.is_some();
+    let start = |index: u32| {
+        let mut command = environment.command(&call.arguments)?;
+        shared.iter().try_for_each(|shared| shared.admit(&mut command))?;
+        command.envs(variables::of_process(job, index));
+        Child::start(command).map_err(explain)
     };
-    history.save(&record)?;
-    match (record.state, ended?) {
-        (State::Succeeded, _) => Ok(record),
-        (State::Interrupted, _) => Err(Error::interrupted()),
-        (_, status) => {
-            let last: String = follower.last_lines.iter().map(|line| format!("\n  {line}")).collect();
-            let after = if last.is_empty() { "" } else { ", after printing:" };
-            Err(error!("it {}{after}{last}", process::describe_exit(status))
-                .help(format!("see the whole log with `mxb logs {id}`")))
-        }
+    supervise::supervise(project, job, record, || (0..job.hosts()).map(start).collect())
+}
+
+fn start_maxtext(job: &Job<'_>, call: &MaxText, environment: &Environment, output: &Path) -> Result<Call> {
+    let search_path = environment.variables.get("PYTHONPATH").cloned().unwrap_or_default();
+    let importable: Vec<PathBuf> =
+        search_path.split(':').filter(|part| !part.is_empty()).map(|part| environment.folder.join(part)).collect();
+    let needed = environment.variables.iter().filter(|(name, _)| name.starts_with("MXB_SOURCE_"));
+    let sources = environment.mapped.iter().map(|(_, path)| path.clone()).chain(needed.map(|(_, path)| path.into()));
+    let roots = importable.iter().cloned().chain(sources.flat_map(|root| [root.join("src"), root]));
+    let roots: Vec<String> =
+        roots.chain(environment.site_packages.clone()).map(|root| root.display().to_string()).collect();
+    let layout =
+        Layout::find(&roots, |path| Some(PathBuf::from(path)).filter(|path| path.is_file())).ok_or_else(|| {
+            error!("MaxText is in neither the wheels nor the sources of this run")
+                .help("add \"maxtext[tpu]\" to `requirements`, or copy a MaxText checkout into the image")
+        })?;
+    let mut variables = Variables::new();
+    if !importable.iter().chain(&environment.site_packages).any(|root| *root == Path::new(&layout.root)) {
+        variables
+            .insert("PYTHONPATH".to_owned(), format!("{}:{search_path}", layout.root).trim_end_matches(':').to_owned());
     }
+    // This keeps a folder named `maxtext` beside the manifest from shadowing the locked one.
+    if layout.is_module && !environment.variables.contains_key("PYTHONSAFEPATH") {
+        variables.insert("PYTHONSAFEPATH".to_owned(), "1".to_owned());
+    }
+    let mut call = call.clone();
+    call.settings.values_mut().chain(&mut call.config).for_each(|value| *value = environment.translate(value));
+    // A config that is named as from the image's working folder is inside the checkout.
+    if let Some(config) = call.config.as_mut().filter(|config| !environment.folder.join(config).exists()) {
+        let places = Path::new(&layout.root).ancestors().take(2).map(|root| root.join(&*config));
+        *config =
+            places.into_iter().find(|path| path.exists()).map_or(config.clone(), |path| path.display().to_string());
+    }
+    let settings = maxtext::settings(job, &call, &output.display().to_string());
+    Ok(Call { arguments: [vec!["python".to_owned()], layout.start(&call)?, settings].concat(), variables })
 }
 
 /// Copied sources, which last as long as the run, as they would in a container.
-struct Staging(std::path::PathBuf);
+struct Staging(PathBuf);
 
 impl Drop for Staging {
     fn drop(&mut self) {
@@ -99,101 +98,66 @@ impl Drop for Staging {
     }
 }
 
-fn supervise(
-    environment: &Environment,
-    arguments: &[String],
-    spec: &RunSpec,
-    follower: &mut Follower<'_>,
-    record: &mut Record,
-) -> Result<ExitStatus> {
-    // One pipe for both streams keeps their lines in order.
-    let (reader, writer) = std::io::pipe()?;
-    let mut command = environment.command(arguments)?;
-    command.stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer);
-    let mut running = Running::start_group(&mut command).map_err(|error| {
-        let denied = !spec.network && isolate::was_denied(&error);
-        error.at(&spec.program.place).help(if denied {
-            isolate::HELP
-        } else {
-            "a list is the program and its arguments; for a shell's syntax, give one string"
+struct Child {
+    running: Mutex<Running>,
+    group: Target,
+    pipe: PipeReader,
+    is_stopping: AtomicBool,
+    has_ended: AtomicBool,
+}
+
+impl Child {
+    fn start(mut command: Command) -> Result<Self> {
+        // One pipe for both streams keeps their lines in order.
+        let (pipe, writer) = std::io::pipe()?;
+        let running = Running::start_group(command.stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer))?;
+        Ok(Self {
+            group: running.target,
+            running: Mutex::new(running),
+            pipe,
+            is_stopping: false.into(),
+            has_ended: false.into(),
         })
-    })?;
-    drop(command);
-    let ended = std::sync::atomic::AtomicBool::new(false);
-    std::thread::scope(|scope| {
-        let following = scope.spawn(|| follower.follow(UntilEnded { pipe: reader, ended: &ended, left: None }, record));
-        let status = running.wait();
-        ended.store(true, std::sync::atomic::Ordering::SeqCst);
-        following.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)).and(status)
-    })
-}
+    }
 
-/// Reads what a run wrote to a pipe up to its end. A daemon that the run started may go on writing for ever.
-struct UntilEnded<'a> {
-    pipe: std::io::PipeReader,
-    ended: &'a std::sync::atomic::AtomicBool,
-    /// Once the run has ended, how much of what the pipe held then is still unread.
-    left: Option<u64>,
-}
-
-impl Read for UntilEnded<'_> {
-    fn read(&mut self, buffer: &mut [u8]) -> std::io::Result<usize> {
+    /// Reads what the child wrote up to its end. A daemon that it started may go on writing for ever.
+    fn drain(&self, mut output: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
         use rustix::event::{PollFd, PollFlags, Timespec, poll};
+        let (patience, mut buffer) = (Timespec { tv_sec: 0, tv_nsec: 100_000_000 }, vec![0; 64 << 10]);
+        let (mut pipe, mut is_bounded) = ((&self.pipe).take(u64::MAX), false);
         loop {
-            if let Some(left) = &mut self.left {
-                let count = (&self.pipe).take(*left).read(buffer)?;
-                *left -= count as u64;
-                return Ok(count);
-            }
-            let patience = Timespec { tv_sec: 0, tv_nsec: 100_000_000 };
-            if self.ended.load(std::sync::atomic::Ordering::SeqCst) {
-                self.left = Some(rustix::io::ioctl_fionread(&self.pipe)?);
-            } else if poll(&mut [PollFd::new(&self.pipe, PollFlags::IN)], Some(&patience))? > 0 {
-                return self.pipe.read(buffer);
+            if !is_bounded && self.has_ended.load(Ordering::SeqCst) {
+                pipe.set_limit(rustix::io::ioctl_fionread(&self.pipe)?);
+                is_bounded = true;
+            } else if is_bounded
+                || poll(&mut [PollFd::new(&self.pipe, PollFlags::IN)], Some(&patience)).is_ok_and(|ready| ready > 0)
+            {
+                match pipe.read(&mut buffer)? {
+                    0 => return Ok(()),
+                    count => output(&buffer[..count])?,
+                }
             }
         }
     }
 }
 
-struct Follower<'a> {
-    project: &'a Project<'a>,
-    origin: String,
-    log: File,
-    steps: File,
-    last_lines: VecDeque<String>,
-}
-
-impl<'a> Follower<'a> {
-    fn new(project: &'a Project<'a>, id: &NodeId, folder: &Path) -> Result<Self> {
-        let (log, steps) =
-            (files::create(&folder.join("log"), false)?, files::create(&folder.join("steps.jsonl"), false)?);
-        Ok(Self { project, origin: id.to_string(), log, steps, last_lines: VecDeque::new() })
+impl Process for Child {
+    fn follow(&self, output: &mut (dyn FnMut(usize, &[u8]) -> Result<()> + Send)) -> Result<Exit> {
+        std::thread::scope(|scope| {
+            let reading =
+                scope.spawn(|| self.drain(|piece| output(0, piece)).inspect_err(|_| self.signal(Signal::KILL)));
+            let status = locked(&self.running).wait_for_group(|| self.is_stopping.load(Ordering::SeqCst));
+            self.has_ended.store(true, Ordering::SeqCst);
+            let status = reading.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)).and(status)?;
+            Ok(Exit { code: process::exit_code(status), description: process::describe_exit(status) })
+        })
     }
 
-    fn follow(&mut self, output: impl Read, record: &mut Record) -> Result<()> {
-        let (mut output, mut bytes) = (BufReader::new(output), Vec::new());
-        let mut last_number = None;
-        while (&mut output).take(LONGEST_LINE).read_until(b'\n', &mut bytes)? > 0 {
-            let raw = String::from_utf8_lossy(&bytes);
-            let line = scrub(&raw);
-            self.log
-                .write_all(if line == raw { &bytes } else { line.as_bytes() })
-                .context(|| "cannot write the log")?;
-            let line = line.trim_end_matches(['\n', '\r']);
-            self.project.session.reporter.output(&self.origin, line);
-            // Every process of a job prints each step.
-            if let Some(step) = Step::parse(line).filter(|step| last_number.replace(step.number) != Some(step.number)) {
-                self.steps.write_all(format!("{}\n", step.json()).as_bytes()).context(|| "cannot write the steps")?;
-                record.steps += 1;
-                record.first_step.get_or_insert_with(|| step.json());
-                record.last_step = Some(step.json());
-            }
-            self.last_lines.push_back(text::shorten(line, 300));
-            if self.last_lines.len() > LINES_IN_ERROR {
-                self.last_lines.pop_front();
-            }
-            bytes.clear();
+    fn signal(&self, signal: Signal) {
+        self.is_stopping.store(true, Ordering::SeqCst);
+        // Ctrl-C has sent its own SIGTERM, and a second one would cut a handler short.
+        if !self.has_ended.load(Ordering::SeqCst) && (signal == Signal::KILL || !process::interrupted()) {
+            self.group.signal(signal);
         }
-        Ok(())
     }
 }

@@ -1,75 +1,75 @@
 //! The command line of a `maxtext` run. The trainer and its config have moved between versions, so they are looked for.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use indexmap::IndexMap;
-
-use super::environment::Environment;
+use super::job::Job;
+use crate::base::accelerator::Hardware;
 use crate::base::error::Result;
 use crate::error;
+use crate::manifest::spec::MaxText;
 
 /// The newest first.
-const TRAINERS: [&str; 2] = ["maxtext/trainers/pre_train/train.py", "MaxText/train.py"];
+pub const TRAINERS: [&str; 2] = ["maxtext/trainers/pre_train/train.py", "MaxText/train.py"];
 const CONFIGS: [&str; 2] = ["maxtext/configs/base.yml", "MaxText/configs/base.yml"];
 
-pub fn arguments(
-    environment: &mut Environment,
-    config: &IndexMap<String, String>,
-    name: &str,
-    output: &Path,
-) -> Result<Vec<String>> {
-    let search_path = environment.variables.get("PYTHONPATH").cloned().unwrap_or_default();
-    let importable: Vec<PathBuf> =
-        search_path.split(':').filter(|part| !part.is_empty()).map(|part| environment.folder.join(part)).collect();
-    let needed = environment
-        .variables
-        .iter()
-        .filter(|(name, _)| name.starts_with("MXB_SOURCE_"))
-        .map(|(_, path)| PathBuf::from(path));
-    let sources =
-        environment.mapped.iter().map(|(_, path)| path.clone()).chain(needed).flat_map(|root| [root.join("src"), root]);
-    let roots: Vec<PathBuf> =
-        importable.iter().cloned().chain(sources).chain(environment.site_packages.clone()).collect();
-    let found =
-        roots.iter().find_map(|root| Some((root, TRAINERS.into_iter().find(|trainer| root.join(trainer).is_file())?)));
-    let (root, trainer) = found.ok_or_else(|| {
-        error!("MaxText is in neither the wheels nor the sources of this run")
-            .help("add \"maxtext[tpu]\" to `requirements`, or copy a MaxText checkout into the image")
-    })?;
-    if !importable.contains(root) && environment.site_packages.as_ref() != Some(root) {
-        environment.variables.insert(
-            "PYTHONPATH".to_owned(),
-            format!("{}:{search_path}", root.display()).trim_end_matches(':').to_owned(),
-        );
+/// One copy of MaxText. Its paths are as the run sees them.
+pub struct Layout {
+    /// What has to be on Python's path.
+    pub root: String,
+    pub trainer: &'static str,
+    /// Until early 2025 the trainer was a script that imported its neighbours by their bare names.
+    pub is_module: bool,
+    pub config: Option<String>,
+}
+
+impl Layout {
+    /// The first of `roots` that holds a trainer. `locate` says where a file can be read on this machine, if it exists.
+    pub fn find(roots: &[String], locate: impl Fn(&str) -> Option<PathBuf>) -> Option<Self> {
+        roots.iter().find_map(|root| {
+            let inside = |path: &str| format!("{}/{path}", root.trim_end_matches('/'));
+            let (trainer, file) =
+                TRAINERS.into_iter().find_map(|trainer| Some((trainer, locate(&inside(trainer))?)))?;
+            let source = std::fs::read_to_string(file).unwrap_or_default();
+            let is_module = trainer == TRAINERS[0]
+                || ["from MaxText", "import MaxText", "from maxtext"].iter().any(|import| source.contains(import));
+            let config = CONFIGS.map(inside).into_iter().find(|config| locate(config).is_some());
+            Some(Self { root: root.clone(), trainer, is_module, config })
+        })
     }
-    // Until early 2025 the trainer was a script that imported its neighbours by their bare names.
-    let source = std::fs::read_to_string(root.join(trainer)).unwrap_or_default();
-    let is_module = trainer == TRAINERS[0]
-        || ["from MaxText", "import MaxText", "from maxtext"].iter().any(|import| source.contains(import));
-    // This keeps a folder named `maxtext` beside the manifest from shadowing the locked one.
-    environment
-        .variables
-        .entry("PYTHONSAFEPATH".to_owned())
-        .or_insert_with(|| if is_module { "1" } else { "" }.to_owned());
-    let mut arguments = match is_module {
-        true => vec!["python".to_owned(), "-m".to_owned(), trainer.trim_end_matches(".py").replace('/', ".")],
-        false => vec!["python".to_owned(), root.join(trainer).display().to_string()],
+
+    /// What follows the interpreter, up to the settings.
+    pub fn start(&self, call: &MaxText) -> Result<Vec<String>> {
+        let mut arguments = match (&call.module, self.is_module) {
+            (Some(module), _) => vec!["-m".to_owned(), module.clone()],
+            (None, true) => vec!["-m".to_owned(), self.trainer.trim_end_matches(".py").replace('/', ".")],
+            (None, false) => vec![format!("{}/{}", self.root.trim_end_matches('/'), self.trainer)],
+        };
+        match call.config.as_ref().or(self.config.as_ref()) {
+            Some(config) => arguments.push(config.clone()),
+            // An older trainer would take the first setting for the config's path.
+            None if self.trainer != TRAINERS[0] => {
+                return Err(error!("the MaxText of {} has no configs/base.yml", self.trainer)
+                    .help("copy the whole checkout, and check that `exclude` and .dockerignore keep its configs"));
+            }
+            None => {}
+        }
+        Ok(arguments)
+    }
+}
+
+/// Each setting as `key=value`, and then those that the job implies.
+pub fn settings(job: &Job<'_>, call: &MaxText, output: &str) -> Vec<String> {
+    // Unless it is told the hardware, MaxText takes it for a TPU, and its hosts never meet.
+    let hardware = match job.hardware() {
+        Hardware::Gpu if job.hosts() > 1 || job.cluster.is_some() => Some("gpu"),
+        Hardware::Cpu if job.hosts() > 1 => Some("cpu"),
+        _ => None,
     };
-    match CONFIGS.iter().map(|config| root.join(config)).find(|config| config.is_file()) {
-        Some(base) => arguments.push(base.display().to_string()),
-        // An older trainer would take the first setting for the config's path.
-        None if trainer != TRAINERS[0] => {
-            return Err(error!("the MaxText of {trainer} has no configs/base.yml")
-                .help("copy the whole checkout, and check that `exclude` and .dockerignore keep its configs"));
-        }
-        None => {}
-    }
-    arguments.extend(config.iter().map(|(key, value)| format!("{key}={}", environment.translate(value))));
-    for (key, default) in [("run_name", name.to_owned()), ("base_output_directory", output.display().to_string())] {
-        // MaxText refuses a key that comes both from the command line and from its `M_` variable.
-        if !config.contains_key(key) && !environment.variables.contains_key(&format!("M_{}", key.to_uppercase())) {
-            arguments.push(format!("{key}={default}"));
-        }
-    }
-    Ok(arguments)
+    let implied = [("hardware", hardware), ("run_name", Some(&job.id.name)), ("base_output_directory", Some(output))];
+    // MaxText refuses a key that comes both from the command line and from its `M_` variable.
+    let is_open =
+        |key: &str| !call.settings.contains_key(key) && job.variable(&format!("M_{}", key.to_uppercase())).is_none();
+    let implied = implied.into_iter().filter(|(key, _)| is_open(key)).filter_map(|(key, value)| Some((key, value?)));
+    let given = call.settings.iter().map(|(key, value)| (key.as_str(), value.as_str()));
+    given.chain(implied).map(|(key, value)| format!("{key}={value}")).collect()
 }

@@ -1,27 +1,36 @@
 //! What is kept of each attempt at a run, in `.mxb/runs/<name>/<attempt>/`: `record.json`, `log` and `steps.jsonl`.
 
+use std::fmt::{self, Display};
 use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::job::Job;
+use super::metrics::Summary;
 use crate::base::digest::{Digest, Fields};
-use crate::base::error::{Context, Result};
+use crate::base::error::{Context, Error, Result};
 use crate::error;
 use crate::manifest::{Manifest, NodeId};
+use crate::project::Project;
 use crate::store::files::{self, FileLock};
 
-pub const FORMAT: u32 = 1;
+const FORMAT: u32 = 1;
+pub const LOG: &str = "log";
+pub const STEPS: &str = "steps.jsonl";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum State {
-    /// Or its `mxb` was killed, if nothing holds the run's lock.
+    /// Or nobody has seen it end: its `mxb` was killed, or has detached from a cluster.
     Running,
     Succeeded,
     Failed,
     Interrupted,
+    Cancelled,
+    /// Its workload was deleted before anyone saw how it ended.
+    Lost,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -31,16 +40,132 @@ pub struct Record {
     pub key: Digest,
     /// As the key, but with an image's inputs in place of its digest.
     pub inputs: Digest,
-    /// Counts every attempt of this name, whatever its key.
+    /// Counts every attempt of this name in this folder, whatever its key.
     pub attempt: u32,
+    pub cluster: String,
+    pub workload: Option<Workload>,
+    pub hosts: u32,
+    pub user: Option<String>,
+    /// The digest of the lockfile, whose copy is in `.mxb/locks/`.
+    pub lock: Option<Digest>,
     pub state: State,
     pub started: Timestamp,
     pub finished: Option<Timestamp>,
     pub exit_code: Option<i32>,
-    pub steps: usize,
-    pub first_step: Option<Value>,
-    pub last_step: Option<Value>,
+    /// Why it failed, with the last lines of the host that did so first.
+    pub reason: Option<String>,
+    pub restarts: u32,
+    pub stages: Vec<Stage>,
+    #[serde(flatten)]
+    pub summary: Summary,
     pub fields: Fields,
+}
+
+/// A named step that has begun.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Stage {
+    pub name: String,
+    pub started: Timestamp,
+}
+
+/// An attempt's JobSet or Job.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct Workload {
+    pub name: String,
+    pub is_jobset: bool,
+    /// Tells this cluster and namespace from any other.
+    pub site: Digest,
+    /// Counts the attempts at these inputs, from any machine.
+    pub ordinal: u32,
+    pub hosts_per_slice: u32,
+    pub stage: Submission,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Submission {
+    /// The name is taken, and the workload may not exist yet.
+    Claimed,
+    Submitted,
+    Cancelling,
+}
+
+/// What starts a line of a log that holds several hosts.
+pub fn host_prefix(host: u32) -> String {
+    format!("[{host}] ")
+}
+
+impl Display for State {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.pad(&format!("{self:?}").to_lowercase())
+    }
+}
+
+impl Record {
+    /// The next attempt, starting now.
+    pub fn new(project: &Project<'_>, job: &Job<'_>, key: Digest, inputs: Digest, fields: Fields) -> Result<Self> {
+        let lock = std::fs::read(&project.manifest.lockfile).ok().map(|bytes| (Digest::of(&bytes), bytes));
+        if let Some((digest, bytes)) = &lock {
+            files::write(&project.manifest.state_folder().join(format!("locks/{}.lock", digest.hex())), bytes)?;
+        }
+        Ok(Self {
+            format: FORMAT,
+            key,
+            inputs,
+            attempt: History::of(project.manifest, job.id).next_attempt(),
+            cluster: job.spec.cluster.to_string(),
+            workload: None,
+            hosts: job.hosts(),
+            user: project.session.host.variable("USER").map(str::to_owned),
+            lock: lock.map(|(digest, _)| digest),
+            state: State::Running,
+            started: Timestamp::now(),
+            finished: None,
+            exit_code: None,
+            reason: None,
+            restarts: 0,
+            stages: Vec::new(),
+            summary: Summary::default(),
+            fields,
+        })
+    }
+
+    /// A record that cannot be read is an error, never "has not run": a run can be costly to repeat.
+    pub fn parse(bytes: &[u8]) -> Result<Self> {
+        let value: Value = serde_json::from_slice(bytes)?;
+        match value["format"].as_u64() {
+            Some(format) if format > FORMAT.into() => {
+                Err(error!("it has format {format}, and this mxb reads format {FORMAT}").help("install a newer mxb"))
+            }
+            _ => Ok(serde_json::from_value(value)?),
+        }
+    }
+
+    pub fn workload_name(&self) -> Option<&str> {
+        self.workload.as_ref().map(|workload| workload.name.as_str())
+    }
+
+    /// The record of a run that has not failed, or else why it has.
+    pub fn into_result(self, id: &NodeId) -> Result<Self> {
+        match self.state {
+            State::Running | State::Succeeded => Ok(self),
+            State::Interrupted => Err(Error::interrupted()),
+            State::Cancelled => Err(error!("it was cancelled").help("the next `mxb apply` starts it again")),
+            State::Lost => Err(self.loss()),
+            State::Failed => {
+                Err(Error::new(self.reason.unwrap_or_default()).help(format!("see the whole log with `mxb logs {id}`")))
+            }
+        }
+    }
+
+    pub fn loss(&self) -> Error {
+        error!(
+            "{} was deleted before its end was seen, so it may have done its work",
+            self.workload_name().unwrap_or("it")
+        )
+        .help("to start it again, pass --rerun")
+    }
 }
 
 /// The attempts of one run.
@@ -57,13 +182,22 @@ impl History {
         self.folder.join(attempt.to_string())
     }
 
+    /// A file that asks the `mxb` which follows an attempt to stop it.
+    pub fn cancel_mark(&self, attempt: u32) -> PathBuf {
+        self.folder(attempt).join("cancel")
+    }
+
     /// Held from the decision to run until the record is final, so that two processes never both start a run.
     pub fn lock(&self, waiting: impl FnOnce()) -> Result<FileLock> {
         FileLock::acquire(&self.folder.join("lock"), waiting)
     }
 
+    pub fn try_lock(&self) -> Result<Option<FileLock>> {
+        FileLock::try_acquire(&self.folder.join("lock"))
+    }
+
     pub fn is_active(&self) -> bool {
-        self.folder.exists() && FileLock::try_acquire(&self.folder.join("lock")).is_ok_and(|lock| lock.is_none())
+        self.folder.exists() && self.try_lock().is_ok_and(|lock| lock.is_none())
     }
 
     /// The numbers in use, the newest first.
@@ -78,14 +212,19 @@ impl History {
         self.attempts().first().map_or(1, |newest| newest + 1)
     }
 
+    /// The newest first. Each is read when it is reached.
+    pub fn records(&self) -> impl Iterator<Item = Result<Record>> {
+        self.attempts().into_iter().filter_map(|attempt| read(&self.folder(attempt).join("record.json")).transpose())
+    }
+
     /// The newest record that `wanted` accepts.
     pub fn newest(&self, wanted: impl Fn(&Record) -> bool) -> Result<Option<Record>> {
-        for attempt in self.attempts() {
-            if let Some(record) = read(&self.folder(attempt).join("record.json"))?.filter(&wanted) {
-                return Ok(Some(record));
-            }
-        }
-        Ok(None)
+        self.records().find(|record| record.as_ref().map_or(true, &wanted)).transpose()
+    }
+
+    /// Reads an attempt's steps into its record.
+    pub fn summarize(&self, record: &mut Record, warm_up: Option<u32>) -> Result<()> {
+        Summary::read(&self.folder(record.attempt).join(STEPS), warm_up).map(|summary| record.summary = summary)
     }
 
     pub fn save(&self, record: &Record) -> Result<()> {
@@ -93,19 +232,10 @@ impl History {
     }
 }
 
-/// A record that cannot be read is an error, never "has not run": a run can be costly to repeat.
 fn read(path: &Path) -> Result<Option<Record>> {
     if !path.exists() {
         return Ok(None);
     }
-    let remedy = |error: crate::base::error::Error| error.help("if that attempt may be forgotten, delete its folder");
-    let value: Value =
-        serde_json::from_slice(&std::fs::read(path).on_path("read", path)?).on_path("read", path).map_err(remedy)?;
-    match value["format"].as_u64() {
-        Some(format) if format > FORMAT.into() => {
-            Err(error!("{} has format {format}, and this mxb reads format {FORMAT}", path.display())
-                .help("install a newer mxb"))
-        }
-        _ => serde_json::from_value(value).on_path("read", path).map_err(remedy),
-    }
+    let record = Record::parse(&std::fs::read(path).on_path("read", path)?).on_path("read", path);
+    record.map(Some).map_err(|error| error.or_help("if that attempt may be forgotten, delete its folder"))
 }

@@ -33,6 +33,8 @@ pub struct ImageSpec {
     pub user: Option<String>,
     pub push: Vec<Placed<Name>>,
     pub load: Vec<Placed<Name>>,
+    /// Its names last only as long as an `apply`.
+    pub temporary: bool,
     /// `push` or `load` needs a var that has no value. That stops publishing, and not locking or exporting.
     pub unset: Option<Error>,
 }
@@ -99,7 +101,7 @@ pub struct Name {
 }
 
 /// The keys that do not add to an image, and so may go with `ref`.
-const WITH_REF: [&str; 4] = ["platform", "push", "load", "ref"];
+const WITH_REF: [&str; 5] = ["platform", "push", "load", "temporary", "ref"];
 
 impl ImageSpec {
     pub(super) fn read(reader: &Reader<'_>) -> Option<Self> {
@@ -139,6 +141,7 @@ impl ImageSpec {
             user: get("user").and_then(Item::text),
             push: each("push").filter_map(name).collect(),
             load: each("load").filter_map(name).collect(),
+            temporary: get("temporary").and_then(Item::flag).unwrap_or(false),
             unset: None,
         })
     }

@@ -1,16 +1,23 @@
 //! What each kind of node can say, as types. Reading one checks all that can be checked without the network.
 
+mod cluster;
+mod expect;
 mod image;
 mod index;
+mod program;
 mod run;
 mod source;
+mod storage;
 mod wheels;
 
+pub use cluster::{Cluster, ClusterSpec, Scheduling};
 pub(super) use image::reference;
-pub use image::{AptKey, AptRepository, Base, BuildStep, Dockerfile, ImageSpec};
+pub use image::{AptKey, AptRepository, Base, BuildStep, Dockerfile, ImageSpec, Name};
 pub use index::{DEFAULT_INDEX, IndexLocation, IndexSpec};
-pub use run::{Program, RunSpec, SecretOrigin};
+pub use program::{MaxText, Program, RunStep};
+pub use run::{Gpus, LocalSecret, RunSpec};
 pub use source::{Origin, SourceSpec};
+pub use storage::{Mount, StorageSpec, Volume};
 pub use wheels::{Pin, PinnedVersion, RequirementsFile, WheelsSpec};
 
 use super::id::Kind;
@@ -23,6 +30,8 @@ pub enum Spec {
     Source(SourceSpec),
     Wheels(Box<WheelsSpec>),
     Image(Box<ImageSpec>),
+    Storage(StorageSpec),
+    Cluster(Box<ClusterSpec>),
     Run(Box<RunSpec>),
     /// The node needs a var that has no value. That is an error only if the node is used.
     Unset(Error),
@@ -36,6 +45,8 @@ impl Spec {
             Kind::Source => Self::Source(SourceSpec::read(reader)?),
             Kind::Wheels => Self::Wheels(Box::new(WheelsSpec::read(reader)?)),
             Kind::Image => Self::Image(Box::new(ImageSpec::read(reader)?)),
+            Kind::Storage => Self::Storage(StorageSpec::read(reader)?),
+            Kind::Cluster => Self::Cluster(Box::new(ClusterSpec::read(reader)?)),
             Kind::Run => Self::Run(Box::new(RunSpec::read(reader)?)),
         })
     }

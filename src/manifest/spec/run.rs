@@ -1,108 +1,172 @@
 use std::path::PathBuf;
+use std::time::Duration;
 
 use indexmap::IndexMap;
 
+use super::cluster::{self, Cluster, Scheduling};
+use super::expect::{self, Expectation};
+use super::program::{self, MaxText, Program, RunStep};
+use super::storage::{self, Mount};
 use crate::base::error::Placed;
 use crate::base::secret::Secret;
 use crate::error;
 use crate::manifest::id::{Kind, NodeId};
 use crate::manifest::reader::{Item, Reader};
-use crate::manifest::value::{Data, Value};
+
+const MOST_PROCESSES: u32 = 1024;
+const MOST_RESTARTS: u32 = 10_000;
 
 #[derive(Debug, Clone)]
 pub struct RunSpec {
     pub image: Option<NodeId>,
     pub wheels: Option<NodeId>,
-    pub program: Placed<Program>,
+    pub cluster: Placed<Cluster>,
+    /// At least one.
+    pub steps: Vec<RunStep>,
     pub env: IndexMap<String, String>,
     /// By the variable that the run sees. They are in no key.
     pub secrets: IndexMap<String, Placed<SecretOrigin>>,
+    /// By their path in the run.
+    pub mounts: IndexMap<String, Placed<Mount>>,
     pub workdir: Option<Placed<String>>,
     pub network: bool,
+    /// Once the manifest is loaded, each group's name has given way to its flags.
+    pub xla_flags: Vec<Placed<String>>,
+    pub debug_logs: bool,
+    /// How many copies make up the job, where no accelerator decides that.
+    pub processes: u32,
+    pub policy: Policy,
+    pub container: ContainerOptions,
+    pub scheduling: Scheduling,
+    /// Absent if the run is not judged.
+    pub expect: Option<IndexMap<String, Placed<Expectation>>>,
+    pub warm_up: Option<u32>,
+    /// It follows what it needs, even after a failure.
+    pub always: bool,
+}
+
+/// When a run is stopped and started again. None of it is in the key.
+#[derive(Debug, Clone)]
+pub struct Policy {
+    pub timeout: Option<Duration>,
+    /// From SIGTERM to SIGKILL.
+    pub grace: Duration,
+    pub restarts: u32,
+    /// The exit codes that are worth a restart. Empty means all.
+    pub restart_on: Vec<u32>,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct ContainerOptions {
+    pub privileged: Option<bool>,
+    pub shm_bytes: Option<u64>,
+    pub gpus: Option<Gpus>,
+    pub runtime: Option<String>,
+    pub network: Option<String>,
+    pub user: Option<String>,
 }
 
 #[derive(Debug, Clone)]
-pub enum SecretOrigin {
+pub enum Gpus {
+    All,
+    Count(u32),
+    Devices(Vec<String>),
+}
+
+/// It has at least one of the two.
+#[derive(Debug, Clone)]
+pub struct SecretOrigin {
+    pub here: Option<LocalSecret>,
+    /// A Kubernetes Secret, and its key.
+    pub in_cluster: Option<(String, String)>,
+}
+
+#[derive(Debug, Clone)]
+pub enum LocalSecret {
     Variable(String),
     File(PathBuf),
 }
 
-#[derive(Debug, Clone)]
-pub enum Program {
-    Arguments(Vec<String>),
-    /// For bash, with `-e` and `pipefail`.
-    Script(String),
-    /// MaxText's config keys and their values, as its command line spells them.
-    MaxText(IndexMap<String, String>),
-}
-
 impl RunSpec {
     pub(super) fn read(reader: &Reader<'_>) -> Option<Self> {
-        reader.get("cluster").and_then(|item| item.choice(&["local"]));
         let environment = reader.one_of(&["image", "wheels"], false);
         let reference =
             |kind: Kind| environment.filter(|(key, _)| *key == kind.word()).and_then(|(_, item)| item.reference(kind));
-        let (image, wheels) = (reference(Kind::Image), reference(Kind::Wheels));
-        let (env, network) = (reader.environment("env"), reader.flag("network", true));
-        let secrets = reader.named("secrets", |name, item| Some((name.value, item.place(secret(item)?))));
-        let workdir = reader.get("workdir").and_then(Item::placed_text);
-        let (key, item) = reader.one_of(&["command", "maxtext"], true)?;
-        let program = match key {
-            "maxtext" if environment.is_none() => item.fail(
-                error!("`maxtext` needs an environment that holds MaxText")
-                    .help("add `image = \"NAME\"` or `wheels = \"NAME\"`"),
-            )?,
-            "maxtext" => {
-                let mut config = IndexMap::new();
-                flatten_config("", item, &mut config);
-                Program::MaxText(config)
-            }
-            _ if matches!(&item.value.data, Data::List(items) if items.is_empty())
-                || item.value.scalar().is_some_and(|text| text.trim().is_empty()) =>
-            {
-                item.fail(error!("the command is empty").help("name a program"))?
-            }
-            _ if item.is_list() => Program::Arguments(item.each(Item::text)),
-            _ => Program::Script(item.text()?),
+        let number = |key, range| reader.get(key).and_then(|item| item.number(range));
+        let this = Self {
+            image: reference(Kind::Image),
+            wheels: reference(Kind::Wheels),
+            cluster: cluster::reference(reader),
+            env: reader.environment("env"),
+            secrets: reader.named("secrets", |name, item| Some((name.value.clone(), item.place(secret(&name, item)?)))),
+            mounts: reader.named("mounts", storage::mount),
+            workdir: reader.get("workdir").and_then(Item::placed_text),
+            network: reader.flag("network", true),
+            xla_flags: reader.each("xla-flags", Item::placed_text),
+            debug_logs: reader.flag("debug-logs", false),
+            processes: number("processes", 1..=MOST_PROCESSES).unwrap_or(1),
+            policy: Policy {
+                timeout: reader.get("timeout").and_then(Item::duration),
+                grace: reader.get("grace-period").and_then(Item::duration).unwrap_or(Duration::from_secs(30)),
+                restarts: number("restarts", 0..=MOST_RESTARTS).unwrap_or(0),
+                restart_on: reader.each("restart-on", |item| item.number(1..=255)),
+            },
+            container: reader.get("container").and_then(container).unwrap_or_default(),
+            scheduling: Scheduling::read(reader),
+            expect: reader.get("expect").map(|item| item.named(expect::read)),
+            warm_up: number("warm-up", 0..=u32::MAX),
+            always: reader.flag("always", false),
+            steps: program::read(reader, environment.is_some()),
         };
-        Some(Self { image, wheels, program: item.place(program), env, secrets, workdir, network })
+        if !this.network && this.container.network.is_some() {
+            reader.report(error!("`container.network` cannot go with `network = false`").help("remove one"));
+        }
+        (!this.steps.is_empty()).then_some(this)
+    }
+
+    pub fn maxtext(&self) -> impl Iterator<Item = &MaxText> {
+        self.steps.iter().filter_map(|step| if let Program::MaxText(call) = &*step.program { Some(call) } else { None })
     }
 }
 
-fn secret(item: Item<'_>) -> Option<SecretOrigin> {
-    if let Some(literal) = item.value.scalar() {
-        // From here on, no message quotes it.
-        Secret::new(literal);
-        return item.fail(
-            error!("a secret does not belong in a manifest")
-                .help("write `{ env = \"VARIABLE\" }` or `{ file = \"PATH\" }`"),
-        );
-    }
-    Some(match item.reader()?.one_of(&["env", "file"], true)? {
-        ("env", item) => SecretOrigin::Variable(item.text()?),
-        (_, item) => SecretOrigin::File(item.host_path()?.value),
+fn container(item: Item<'_>) -> Option<ContainerOptions> {
+    let reader = item.reader()?;
+    let gpus = |item: Item<'_>| match item.value.scalar() {
+        Some("all") => Some(Gpus::All),
+        Some(count) if count.parse::<u32>().is_ok() => item.number(1..=1024).map(Gpus::Count),
+        Some(other) => {
+            item.fail(error!("`{other}` names no GPUs").help("write \"all\", a number, or a list of devices"))
+        }
+        None => Some(Gpus::Devices(item.each(Item::text))),
+    };
+    Some(ContainerOptions {
+        privileged: reader.get("privileged").and_then(Item::flag),
+        shm_bytes: reader.get("shm-size").and_then(Item::bytes),
+        gpus: reader.get("gpus").and_then(gpus),
+        runtime: reader.text("runtime"),
+        network: reader.text("network"),
+        user: reader.text("user"),
     })
 }
 
-/// A nested table becomes dotted keys, and a list its JSON.
-fn flatten_config(prefix: &str, item: Item<'_>, config: &mut IndexMap<String, String>) {
-    item.named(|key, item| -> Option<(String, ())> {
-        if key.is_empty()
-            || key.starts_with('-')
-            || key.contains(|c: char| c == '=' || c.is_whitespace() || c.is_control())
-        {
-            return item.fail(
-                error!("`{}` cannot be a MaxText key", *key)
-                    .at(&key.place)
-                    .help("write it as in base.yml, such as `per_device_batch_size`"),
-            );
-        }
-        let key = format!("{prefix}{}", *key);
-        match item.value {
-            Value { data: Data::Table(_), .. } => flatten_config(&format!("{key}."), item, config),
-            list @ Value { data: Data::List(_), .. } => drop(config.insert(key, list.json())),
-            _ => drop(config.insert(key, item.text()?)),
-        }
-        None
-    });
+fn secret(name: &Placed<String>, item: Item<'_>) -> Option<SecretOrigin> {
+    const FORMS: &str =
+        "write `{ env = \"VARIABLE\" }`, `{ file = \"PATH\" }` or `{ secret = \"NAME\", key = \"KEY\" }`";
+    if let Some(literal) = item.value.scalar() {
+        // From here on, no message quotes it.
+        Secret::new(literal);
+        return item.fail(error!("a secret does not belong in a manifest").help(FORMS));
+    } else if name.is_empty() || !name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') {
+        let error = error!("`{}` cannot name a secret's variable", **name).at(&name.place);
+        return item.fail(error.help("use letters, digits and `_`"));
+    }
+    let reader = item.reader()?;
+    let (secret, key) = (reader.get("secret").map(Item::object_name), reader.text("key"));
+    let here = match reader.one_of(&["env", "file"], false) {
+        Some(("env", item)) => Some(LocalSecret::Variable(item.text()?)),
+        Some((_, item)) => Some(LocalSecret::File(item.host_path()?.value)),
+        None if secret.is_some() || reader.has_slip_for(&["env", "file", "secret"]) => None,
+        None => return item.fail(error!("this secret comes from nowhere").help(FORMS)),
+    };
+    Some(SecretOrigin { here, in_cluster: secret.flatten().map(|secret| (secret, key.unwrap_or(name.value.clone()))) })
 }

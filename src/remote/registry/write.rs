@@ -122,23 +122,28 @@ impl Repository<'_> {
         self.http.retry(attempt).context(|| format!("cannot push {self}:{reference}"))
     }
 
-    /// Deletes a manifest and its tags. Artifact Registry wants the tags gone first; other registries cannot delete one by itself.
-    pub fn delete(&self, digest: &Digest, tags: &[String]) -> Result<()> {
+    fn delete_one(&self, reference: &str, optional: bool) -> Result<()> {
         self.want("pull,push,delete");
-        let delete = |reference: &str, optional: bool| {
-            self.http.retry(|| {
-                let Document { status, body, .. } =
-                    Document::read(self.send(&Method::DELETE, &format!("manifests/{reference}"), |request| request)?)?;
-                let is_unsupported = matches!(status, StatusCode::BAD_REQUEST | StatusCode::METHOD_NOT_ALLOWED)
-                    && !String::from_utf8_lossy(&body).contains("tag immutability");
-                match status.is_success() || status == StatusCode::NOT_FOUND || (optional && is_unsupported) {
-                    true => Ok(()),
-                    false => Err(self.refusal(status, &body, true).into()),
-                }
-            })
-        };
-        let deleted =
-            tags.iter().try_for_each(|tag| delete(tag, true)).and_then(|()| delete(&digest.to_string(), false));
+        self.http.retry(|| {
+            let Document { status, body, .. } =
+                Document::read(self.send(&Method::DELETE, &format!("manifests/{reference}"), |request| request)?)?;
+            let is_unsupported = matches!(status, StatusCode::BAD_REQUEST | StatusCode::METHOD_NOT_ALLOWED)
+                && !String::from_utf8_lossy(&body).contains("tag immutability");
+            match status.is_success() || status == StatusCode::NOT_FOUND || (optional && is_unsupported) {
+                true => Ok(()),
+                false => Err(self.refusal(status, &body, true).into()),
+            }
+        })
+    }
+
+    /// Deletes tags, in a registry that can delete one by itself.
+    pub fn untag(&self, tags: &[String]) -> Result<()> {
+        tags.iter().try_for_each(|tag| self.delete_one(tag, true))
+    }
+
+    /// Deletes a manifest and its tags. Artifact Registry wants the tags gone first.
+    pub fn delete(&self, digest: &Digest, tags: &[String]) -> Result<()> {
+        let deleted = self.untag(tags).and_then(|()| self.delete_one(&digest.to_string(), false));
         deleted
             .and_then(|()| {
                 self.digest_of(&digest.to_string())?

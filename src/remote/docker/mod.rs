@@ -1,20 +1,24 @@
 //! A Docker engine, through bollard, behind blocking calls.
 
+mod container;
+
 use std::collections::HashMap;
 use std::fs::File;
-use std::io::{ErrorKind, Read, Write};
+use std::io::{ErrorKind, Read};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use bollard::errors::Error as DockerError;
-use bollard::models::{BuildInfo, ContainerConfig, ContainerCreateBody, HostConfig};
+use bollard::models::BuildInfo;
 use bollard::query_parameters as options;
 use bollard::{Docker, body_try_stream};
 use bytes::Bytes;
-use futures::{Stream, StreamExt, TryStreamExt};
+use futures::{Stream, TryStreamExt};
 use tokio::runtime::Runtime;
+
+pub use container::{Container, Found, Job};
 
 use crate::base::digest::Digest;
 use crate::base::error::{Context, Error, Result};
@@ -28,7 +32,7 @@ const WORK_TIMEOUT: Duration = Duration::from_secs(2 * 60 * 60);
 const PIECE: u64 = 256 << 10;
 const DENIED_HELP: &str =
     "add yourself to the docker group with `sudo usermod -aG docker $USER`, then start a new shell";
-const MISSING_HELP: &str = "start Docker, or set DOCKER_HOST to a unix:// or tcp:// address; only `load`, `steps`, \
+const MISSING_HELP: &str = "start Docker, or set DOCKER_HOST to a unix:// or tcp:// address; only runs on `docker`, `load`, `steps`, \
                             `apt-scripts`, Dockerfiles, local bases and native builds need it";
 
 #[derive(Clone)]
@@ -42,23 +46,6 @@ pub struct EngineImage {
     /// Diff ids.
     pub layers: Vec<String>,
     pub platform: String,
-}
-
-/// What a container runs, as root. It starts from the image's own environment and folder.
-#[derive(Default)]
-pub struct Job<'a> {
-    pub arguments: Vec<String>,
-    pub env: Vec<String>,
-    pub workdir: Option<String>,
-    /// A tar that is unpacked at `/` first.
-    pub files: Option<&'a Path>,
-    pub network: Option<&'a str>,
-}
-
-/// A container that has ended. It is removed when this is dropped.
-pub struct Container<'a> {
-    engine: &'a Engine,
-    id: String,
 }
 
 fn address(host: &Host) -> String {
@@ -217,78 +204,6 @@ impl Engine {
             async { Ok(()) }
         }))?;
         id.ok_or_else(|| error!("Docker built no image"))?.parse()
-    }
-
-    /// Runs a job to its end, and fails with its last lines unless it succeeds.
-    pub fn run(&self, image: &Digest, job: &Job<'_>, mut print: impl FnMut(&str)) -> Result<Container<'_>> {
-        let (program, arguments) = job.arguments.split_at(job.arguments.len().min(1));
-        let body = ContainerCreateBody {
-            image: Some(image.to_string()),
-            entrypoint: Some(program.to_vec()),
-            cmd: Some(arguments.to_vec()),
-            env: Some(job.env.clone()),
-            user: Some("0:0".to_owned()),
-            working_dir: job.workdir.clone(),
-            host_config: Some(HostConfig { network_mode: job.network.map(str::to_owned), ..Default::default() }),
-            ..Default::default()
-        };
-        // Not interruptible, so that a container is never made without being removed.
-        let container = Container {
-            engine: self,
-            id: self.runtime.block_on(self.docker.create_container(None, body)).map_err(convert)?.id,
-        };
-        if let Some(files) = job.files {
-            let options = options::UploadToContainerOptions { path: "/".to_owned(), ..Default::default() };
-            self.call(self.docker.upload_to_container(
-                &container.id,
-                Some(options),
-                body_try_stream(pieces(File::open(files).on_path("read", files)?)),
-            ))?;
-        }
-        self.call(self.docker.start_container(&container.id, None))?;
-        let mut last = std::collections::VecDeque::new();
-        let options = options::LogsOptions { follow: true, stdout: true, stderr: true, ..Default::default() };
-        self.call(self.docker.logs(&container.id, Some(options)).try_for_each(|output| {
-            for line in output.to_string().lines() {
-                print(line);
-                last.push_back(format!("\n  {}", crate::base::text::shorten(line, 300)));
-                last.drain(..last.len().saturating_sub(10));
-            }
-            async { Ok(()) }
-        }))?;
-        let code = self.call(async {
-            match self.docker.wait_container(&container.id, None).next().await {
-                Some(Err(DockerError::DockerContainerWaitError { code, .. })) => Ok(code),
-                ended => Ok(ended.transpose()?.map_or(-1, |ended| ended.status_code)),
-            }
-        })?;
-        if code == 0 {
-            Ok(container)
-        } else {
-            Err(error!("it exited with code {code}{}", last.into_iter().collect::<String>()))
-        }
-    }
-}
-
-impl Container<'_> {
-    /// Makes an image of the container, and returns its id.
-    pub fn commit(&self) -> Result<Digest> {
-        let options = options::CommitContainerOptions { container: Some(self.id.clone()), ..Default::default() };
-        self.engine.call(self.engine.docker.commit_container(options, ContainerConfig::default()))?.id.parse()
-    }
-
-    /// Writes a folder of the container as a tar.
-    pub fn download(&self, path: &str, output: &mut impl Write) -> Result<()> {
-        let options = options::DownloadFromContainerOptions { path: path.to_owned() };
-        let stream = Box::pin(self.engine.docker.download_from_container(&self.id, Some(options)));
-        Ok(std::io::copy(&mut Download { engine: self.engine, stream, piece: Bytes::new() }, output).map(drop)?)
-    }
-}
-
-impl Drop for Container<'_> {
-    fn drop(&mut self) {
-        let options = options::RemoveContainerOptions { force: true, v: true, ..Default::default() };
-        let _ = self.engine.runtime.block_on(self.engine.docker.remove_container(&self.id, Some(options)));
     }
 }
 

@@ -1,0 +1,95 @@
+//! Applying a source, a set of wheels or an image.
+
+use super::{Applier, Outcome, Status};
+use crate::base::error::Result;
+use crate::base::pool::locked;
+use crate::base::process;
+use crate::image::destroy;
+use crate::manifest::{Kind, NodeId};
+use crate::plan::outputs::{self, Outputs};
+use crate::plan::{self, Action, Applied, Intent, Step};
+use crate::project::{Known, Project};
+use crate::run::record::{History, State};
+use crate::{error, image};
+
+impl Applier<'_> {
+    pub(super) fn build(&self, id: &NodeId, known: &mut Known<'_>, outcome: &mut Outcome) -> Result<()> {
+        let (project, publish) = (self.project, self.options.publish);
+        let step = plan::plan_node(project, id, known, Intent { publish, ..Intent::default() })?;
+        (outcome.action, outcome.reasons) = (step.action, step.reasons.clone());
+        let (status, outputs) = match (step.action, &step.outputs) {
+            (Action::None, Some(outputs)) => (Status::Cached, outputs.clone()),
+            _ => (Status::Ok, execute(project, &step, known, publish)?),
+        };
+        if let Some(key) = step.key {
+            Applied { key, fields: step.fields, outputs: outputs.clone() }.write(project, id)?;
+        }
+        (outcome.status, outcome.outputs) = (status, Some(outputs));
+        Ok(())
+    }
+
+    /// Takes back the names of an image with `temporary`, unless a run may still pull it.
+    pub(super) fn remove_if_temporary(&self, outcome: &mut Outcome) {
+        let (manifest, reporter, id) = (self.project.manifest, self.project.session.reporter, &outcome.id);
+        if id.kind != Kind::Image
+            || outcome.status == Status::Skipped
+            || !manifest.image(id).is_ok_and(|spec| spec.temporary)
+        {
+            return;
+        }
+        let is_under_way = |run: &&NodeId| {
+            let newest = History::of(manifest, run).newest(|_| true).ok().flatten().filter(|_| run.kind == Kind::Run);
+            newest.is_some_and(|record| record.state == State::Running && record.workload.is_some())
+        };
+        if process::interrupted() || manifest.graph.dependents(id).any(|run| is_under_way(&run)) {
+            return reporter.warn(format!("the names of {id} stay for now; remove them with `mxb destroy {id}`"));
+        }
+        let digest = outcome.outputs.as_ref().map(|outputs| outputs.identity.output);
+        if let Err(error) = destroy::withdraw(self.project, id, digest) {
+            outcome.status = Status::Failed;
+            outcome.error.get_or_insert(error.within(format!("the temporary names of {id} remain")));
+        }
+    }
+}
+
+fn execute(project: &Project<'_>, step: &Step, known: &Known<'_>, publish: bool) -> Result<Outputs> {
+    let (id, store) = (&step.id, &project.session.store);
+    let key = step.key.ok_or_else(|| error!("its inputs are not known"))?;
+    match id.kind {
+        Kind::Index | Kind::Storage | Kind::Cluster | Kind::Run => Ok(outputs::of_name(id)),
+        Kind::Source => {
+            let scanned = step
+                .outputs
+                .as_ref()
+                .and_then(|outputs| locked(&project.scanned).get(&outputs.identity.output).cloned());
+            let tree = scanned.map_or_else(|| project.source(id)?.scan(), Ok)?;
+            let outputs = outputs::of_source(
+                &tree,
+                project.lock.source.get(&id.name).and_then(|locked| locked.commit.as_deref()),
+            );
+            tree.save(store)?;
+            store.remember(&key, &outputs).map(|()| outputs)
+        }
+        Kind::Wheels => {
+            let wheels = project.wheels(id)?;
+            if !plan::is_fetched_on_demand(project, id) {
+                wheels.fetch()?;
+            }
+            let outputs = outputs::of_wheels(&wheels, key);
+            store.remember(&key, &outputs).map(|()| outputs)
+        }
+        Kind::Image => {
+            let built = image::build(project, id, &key, known)?;
+            let mut outputs = outputs::of_image(project, id, &built, step.inputs)?;
+            if publish {
+                let uploaded = image::publish::publish(project, id, &built)?;
+                outputs
+                    .values
+                    .as_object_mut()
+                    .filter(|values| values.contains_key("refs"))
+                    .map(|values| values.insert("uploaded".to_owned(), uploaded.into()));
+            }
+            Ok(outputs)
+        }
+    }
+}

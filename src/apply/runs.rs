@@ -1,0 +1,114 @@
+//! Applying a run: asking before hardware is taken, and starting it or attaching to it.
+
+use std::collections::HashMap;
+
+use super::{Applier, Outcome, Status};
+use crate::base::error::{Error, Result};
+use crate::error;
+use crate::manifest::{Kind, NodeId, Selection};
+use crate::plan::{self, Action, Consent, Intent, Step, outputs};
+use crate::project::{Known, Project};
+use crate::run::job::Job;
+use crate::run::kubernetes::Remote;
+use crate::run::record::{History, Record, State};
+use crate::run::{self, detach, verdict};
+
+/// The steps that would take hardware, and why each run that cannot start on its cluster cannot.
+pub struct Rehearsal {
+    pub costly: Vec<Step>,
+    pub refused: HashMap<NodeId, Error>,
+}
+
+pub(super) fn is_remote(project: &Project<'_>, id: &NodeId) -> bool {
+    id.kind == Kind::Run && Job::of(project.manifest, id).is_ok_and(|job| job.cluster.is_some())
+}
+
+/// Plans the runs on clusters, and has each cluster judge them, before anything is built or uploaded.
+pub fn rehearse(project: &Project<'_>, selection: &Selection, rerun: bool) -> Result<Rehearsal> {
+    let remote: Vec<NodeId> = selection.nodes.iter().filter(|id| is_remote(project, id)).cloned().collect();
+    let needed = Selection { targets: selection.targets.clone(), nodes: project.manifest.graph.closure(&remote) };
+    let mut rehearsal = Rehearsal { costly: Vec::new(), refused: HashMap::new() };
+    plan::visit(project, &needed, Intent { rerun, ..Intent::default() }, |id, step, known| {
+        let judge = |step: Step| {
+            if step.consent > Consent::None {
+                let job = Job::of(project.manifest, id)?;
+                Remote::of(project, &job)?.map_or(Ok(()), |remote| remote.rehearse(&job, known))?;
+                rehearsal.costly.push(step);
+            }
+            Ok(())
+        };
+        // Any other node's trouble shows when it is applied.
+        if let Err(error) = step.and_then(judge)
+            && is_remote(project, id)
+        {
+            rehearsal.refused.insert(id.clone(), error);
+        }
+        crate::base::process::check_interrupt()
+    })?;
+    Ok(rehearsal)
+}
+
+impl Applier<'_> {
+    fn require_consent(&self, step: &Step) -> Result<()> {
+        match &self.options.consents {
+            Some(given) if step.consent > given.get(&step.id).copied().unwrap_or(Consent::None) => {
+                let error = error!("it has changed since the plan: {}", step.reasons.join("; "));
+                Err(error.help("run the command again, to be asked"))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub(super) fn run(&self, id: &NodeId, known: &mut Known<'_>, rerun: bool, outcome: &mut Outcome) -> Result<()> {
+        let (project, reporter) = (self.project, self.project.session.reporter);
+        let (job, history) = (Job::of(project.manifest, id)?, History::of(project.manifest, id));
+        let intent = Intent { rerun, ..Intent::default() };
+        // What needs a run has to wait for its end.
+        let detach = self.options.detach.as_ref().filter(|_| !self.awaited.contains(id));
+        let remote = || Remote::of(project, &job)?.ok_or_else(|| error!("{id} is on no cluster"));
+        if history.is_active() {
+            let step = plan::plan_node(project, id, &mut known.again(), intent)?;
+            // Another mxb follows the outdated attempt, and lets go when that has been stopped.
+            if let Some(decision) = step.decision.as_ref().filter(|_| step.action == Action::Replace) {
+                self.require_consent(&step).and_then(|()| remote()?.make_room(&job, decision))?;
+            }
+            let is_under_way = |record: &Record| record.state == State::Running && record.inputs == step.inputs;
+            if let Some(record) = history.newest(|_| true)?.filter(|record| detach.is_some() && is_under_way(record)) {
+                (outcome.status, outcome.outputs) =
+                    (Status::Cached, Some(outputs::of_run(project.manifest, id, &record)));
+                return Ok(());
+            }
+        }
+        let lock = history.lock(|| reporter.status("Waiting", format!("for another mxb, which is running {id}")))?;
+        let mut step = plan::plan_node(project, id, known, intent)?;
+        (outcome.action, outcome.reasons) = (step.action, step.reasons.clone());
+        self.require_consent(&step)?;
+        if step.action == Action::None && step.decision.is_none() {
+            (outcome.status, outcome.outputs) = (Status::Cached, step.outputs);
+            return step.objection.map_or(Ok(()), Err);
+        }
+        let key = step.key.ok_or_else(|| error!("its inputs are not known"))?;
+        let fresh = Record::new(project, &job, key, step.inputs, step.fields)?;
+        let before = fresh.attempt;
+        let ended = match (step.decision.take(), detach) {
+            (Some(decision), _) => remote()?.execute(&job, decision, fresh, known, detach.is_some()),
+            (None, Some(arguments)) => {
+                drop(lock);
+                detach::start(project, &job, arguments, rerun)
+            }
+            (None, None) => run::execute(project, &job, fresh, known),
+        };
+        let mut record = ended.inspect_err(|_| {
+            let is_ours =
+                |record: &Record| record.attempt >= before || (job.cluster.is_some() && record.inputs == step.inputs);
+            let failed = history.newest(is_ours).ok().flatten();
+            outcome.outputs = failed.map(|record| outputs::of_run(project.manifest, id, &record));
+        })?;
+        verdict::refresh(project.manifest, id, &mut record)?;
+        outcome.outputs = Some(outputs::of_run(project.manifest, id, &record));
+        outcome.status = if step.action == Action::None { Status::Cached } else { Status::Ok };
+        let verdict =
+            verdict::judge(project.manifest, id, &record.summary).filter(|_| record.state == State::Succeeded);
+        verdict.unwrap_or(Ok(()))
+    }
+}

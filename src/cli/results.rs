@@ -1,0 +1,197 @@
+//! `mxb results`: runs side by side, with the settings in which they differ.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::{Value, json};
+
+use super::arguments::Results;
+use super::output::table;
+use super::{Invocation, page, status};
+use crate::base::error::Result;
+use crate::base::text;
+use crate::manifest::NodeId;
+use crate::project::Project;
+use crate::run::kubernetes::Remote;
+use crate::run::record::{self, History, Record, State};
+use crate::run::status::Attempt;
+use crate::run::{metrics, verdict};
+use crate::store::files;
+
+/// The metrics of the table and the page, by name and heading. CSV and JSON have every one.
+const SHOWN: [(&str, &str); 5] = [
+    ("steps", "steps"),
+    ("seconds", "s/step"),
+    ("tflops-per-device", "TFLOP/s/device"),
+    ("tokens-per-second-per-device", "tokens/s/device"),
+    ("final-loss", "final loss"),
+];
+const MOST_SETTINGS: usize = 6;
+const MOST_POINTS: usize = 600;
+
+struct Row<'a> {
+    id: &'a NodeId,
+    record: Record,
+    state: String,
+    verdict: Option<Result<()>>,
+    settings: BTreeMap<String, String>,
+    /// Its cluster, if the steps are only there.
+    remote: Option<&'a Remote<'a>>,
+}
+
+fn rows<'a>(project: &'a Project<'a>, id: &'a NodeId, last: &'a Attempt<'a>, all: bool) -> Result<Vec<Row<'a>>> {
+    let (manifest, history) = (project.manifest, History::of(project.manifest, id));
+    let mut records = if all { history.records().collect::<Result<Vec<_>>>()? } else { Vec::new() };
+    records.retain(|record| record.attempt != last.record.attempt);
+    records.push(last.record.clone());
+    for record in last.remote.iter().filter(|_| all).map(Remote::records).collect::<Result<Vec<_>>>()?.concat() {
+        let is_new = records.iter().all(|own| own.workload_name() != record.workload_name());
+        records.extend(is_new.then_some(Record { attempt: 0, ..record }));
+    }
+    records.sort_by_key(|record| record.started);
+    let row = |mut record: Record| {
+        if record.state == State::Running {
+            history.summarize(&mut record, manifest.run(id).ok().and_then(|spec| spec.warm_up))?;
+        }
+        verdict::refresh(manifest, id, &mut record)?;
+        Ok(Row {
+            id,
+            state: if record.started == last.record.started {
+                last.status.phase.to_string()
+            } else {
+                record.state.to_string()
+            },
+            verdict: verdict::judge(manifest, id, &record.summary).filter(|_| record.state == State::Succeeded),
+            settings: record
+                .fields
+                .shown()
+                .filter(|(name, _)| !["name", "project", "cluster"].contains(name))
+                .map(|(name, value)| (name.to_owned(), value))
+                .collect(),
+            remote: last.remote.as_ref().filter(|_| record.attempt == 0),
+            record,
+        })
+    };
+    records.into_iter().map(row).collect()
+}
+
+impl Row<'_> {
+    fn name(&self, all: bool) -> String {
+        match self.record.attempt {
+            _ if !all => self.id.to_string(),
+            0 => format!("{} {}", self.id, self.record.workload_name().unwrap_or("")),
+            attempt => format!("{} #{attempt}", self.id),
+        }
+    }
+
+    fn metric(&self, name: &str) -> String {
+        match (self.record.summary.metrics.get(name), &self.record.summary.last_step) {
+            (Some(value), _) => value.to_string(),
+            (None, Some(last)) if name == "final-loss" => last["loss"].as_str().unwrap_or("").to_owned(),
+            _ => String::new(),
+        }
+    }
+
+    fn verdict(&self) -> &str {
+        self.verdict.as_ref().map_or("", verdict::word)
+    }
+
+    fn objections(&self) -> Vec<String> {
+        let errors = self.verdict.clone().and_then(Result::err).into_iter().flat_map(|error| error.flatten());
+        errors.map(|error| error.to_string()).collect()
+    }
+
+    fn json(&self) -> Value {
+        let record = &self.record;
+        json!({
+            "id": self.id, "attempt": record.attempt, "state": self.state, "cluster": record.cluster, "workload": record.workload_name(),
+            "key": record.key, "lock": record.lock, "started": record.started, "finished": record.finished,
+            "verdict": self.verdict.as_ref().map(verdict::word), "objections": self.objections(),
+            "metrics": record.summary.metrics, "settings": self.settings,
+        })
+    }
+
+    fn steps(&self, project: &Project<'_>) -> Result<Vec<Value>> {
+        match self.remote {
+            Some(remote) => Ok(remote
+                .stored_steps(&self.record)?
+                .lines()
+                .filter_map(|line| serde_json::from_str(line).ok())
+                .collect()),
+            None => metrics::sample(
+                &History::of(project.manifest, self.id).folder(self.record.attempt).join(record::STEPS),
+                MOST_POINTS,
+            ),
+        }
+    }
+}
+
+pub fn run(invocation: &Invocation<'_>, arguments: &Results) -> Result<()> {
+    let (project, runs) =
+        (invocation.unlocked_project(), status::runs(invocation.manifest, &arguments.placed.targets)?);
+    let attempts = status::attempts(&project, &runs)?;
+    let attempts =
+        attempts.iter().filter_map(|(id, attempt)| Some(rows(&project, id, attempt.as_ref()?, arguments.all)));
+    let rows: Vec<Row<'_>> = attempts.collect::<Result<Vec<_>>>()?.into_iter().flatten().collect();
+    let names: BTreeSet<&String> = rows.iter().flat_map(|row| row.settings.keys()).collect();
+    // A run without steps, such as a clean-up, differs from the others in everything.
+    let compared = || rows.iter().filter(|row| row.record.summary.steps > 0);
+    let differs = |name: &&String| compared().map(|row| row.settings.get(*name)).collect::<BTreeSet<_>>().len() > 1;
+    let differing: Vec<&String> = names.into_iter().filter(differs).collect();
+    let shown = &differing[..differing.len().min(MOST_SETTINGS)];
+
+    let head = ["run", "state", "verdict", "cluster"].into_iter().chain(SHOWN.map(|(_, heading)| heading));
+    let mut cells = vec![
+        head.chain(shown.iter().map(|name| name.trim_start_matches("maxtext."))).map(str::to_owned).collect::<Vec<_>>(),
+    ];
+    for row in &rows {
+        let setting = |name: &&String| {
+            row.settings.get(*name).map(|value| text::shorten(&value.replace(char::is_control, " "), 32))
+        };
+        let own = [row.name(arguments.all), row.state.clone(), row.verdict().to_owned(), row.record.cluster.clone()];
+        let rest = SHOWN
+            .iter()
+            .map(|(name, _)| row.metric(name))
+            .chain(shown.iter().map(|name| setting(name).unwrap_or_default()));
+        cells.push(own.into_iter().chain(rest).collect());
+    }
+    if let Some(path) = &arguments.html {
+        let series = |row: &Row<'_>| Ok(page::Series { steps: row.steps(&project)?, objections: row.objections() });
+        let page = page::render(&project.manifest.name, &cells, &rows.iter().map(series).collect::<Result<Vec<_>>>()?);
+        files::write(&project.session.host.folder.join(path), page.as_bytes())?;
+        project.session.reporter.status("Wrote", path.display());
+    }
+    let text = match rows.is_empty() {
+        _ if arguments.csv => csv(&rows, &differing)?,
+        true => "Nothing has run yet.\n".to_owned(),
+        false => table(&cells),
+    };
+    invocation.output.print(|| text, || json!({ "runs": rows.iter().map(Row::json).collect::<Value>() }))
+}
+
+fn csv(rows: &[Row<'_>], settings: &[&String]) -> Result<String> {
+    let metrics: BTreeSet<&String> = rows.iter().flat_map(|row| row.record.summary.metrics.keys()).collect();
+    let mut writer = csv::Writer::from_writer(Vec::new());
+    let head = ["run", "attempt", "state", "verdict", "cluster", "key", "lock"];
+    writer.write_record(head.into_iter().chain(metrics.iter().chain(settings).map(|name| name.as_str())))?;
+    // A spreadsheet takes a cell that starts with one of these for a formula.
+    let as_text =
+        |value: &String| match value.starts_with(['=', '+', '-', '@', '\t', '\r']) && value.parse::<f64>().is_err() {
+            true => format!("'{value}"),
+            false => value.clone(),
+        };
+    for row in rows {
+        let (record, lock) = (&row.record, row.record.lock.map(|lock| lock.to_string()).unwrap_or_default());
+        let own = [
+            row.id.to_string(),
+            record.attempt.to_string(),
+            row.state.clone(),
+            row.verdict().to_owned(),
+            record.cluster.clone(),
+            record.key.to_string(),
+            lock,
+        ];
+        let values = settings.iter().map(|name| row.settings.get(*name).map(as_text).unwrap_or_default());
+        writer.write_record(own.into_iter().chain(metrics.iter().map(|name| row.metric(name))).chain(values))?;
+    }
+    Ok(String::from_utf8(writer.into_inner().map_err(csv::IntoInnerError::into_error)?)?)
+}

@@ -1,0 +1,92 @@
+//! `mxb status` and `mxb cancel`.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+use super::Invocation;
+use super::arguments::{Cancel, Placed};
+use super::output::{lines, table};
+use crate::base::error::{Class, Context, Result};
+use crate::base::text;
+use crate::error;
+use crate::manifest::{Kind, Manifest, NodeId};
+use crate::project::Project;
+use crate::run::status::{self, Attempt};
+
+/// The runs that `targets` name, without what they need. With no target, every run.
+pub fn runs(manifest: &Manifest, targets: &[String]) -> Result<Vec<NodeId>> {
+    let find =
+        |target: &String| manifest.find(&NodeId::new(Kind::Run, target).to_string()).or_else(|_| manifest.find(target));
+    let named = targets.iter().map(find).collect::<Result<Vec<_>>>()?.concat();
+    let is_wanted = |id: &&NodeId| id.kind == Kind::Run && (targets.is_empty() || named.contains(id));
+    let runs: Vec<NodeId> = manifest.graph.order().iter().filter(is_wanted).cloned().collect();
+    match runs.is_empty() {
+        true => Err(error!("this command is about runs, and none is named")
+            .help("name a run; `mxb graph` lists them")
+            .class(Class::Misuse)),
+        false => Ok(runs),
+    }
+}
+
+/// The last attempt at each run.
+pub fn attempts<'a>(project: &'a Project<'a>, runs: &'a [NodeId]) -> Result<Vec<(&'a NodeId, Option<Attempt<'a>>)>> {
+    project.session.http.pool.map(runs, |id| Ok((id, status::latest(project, id).context(|| id)?)))
+}
+
+/// From its start to its end, or to now.
+fn elapsed(attempt: &Attempt<'_>) -> Option<Duration> {
+    let end = attempt.status.ended.or_else(|| (!attempt.status.phase.is_final()).then(Timestamp::now))?;
+    Some(end.duration_since(attempt.record.started).try_into().unwrap_or_default())
+}
+
+pub fn show(invocation: &Invocation<'_>, arguments: &Placed) -> Result<()> {
+    let (project, runs) = (invocation.unlocked_project(), runs(invocation.manifest, &arguments.targets)?);
+    let attempts = attempts(&project, &runs)?;
+    let row = |(id, attempt): &(&NodeId, Option<Attempt<'_>>)| {
+        let Some(attempt) = attempt else { return vec![id.to_string(), "not run".to_owned()] };
+        let (record, status) = (&attempt.record, &attempt.status);
+        let restarts = (status.restarts > 0).then(|| text::count(status.restarts as usize, "restart"));
+        let reason = status.reason.lines().next().map(|line| line.trim_end_matches(", after printing:").to_owned());
+        let name = record.workload_name().map_or_else(|| format!("attempt {}", record.attempt), str::to_owned);
+        let detail = restarts.into_iter().chain(reason).collect::<Vec<_>>().join("; ");
+        vec![
+            id.to_string(),
+            status.phase.to_string(),
+            record.cluster.clone(),
+            name,
+            elapsed(attempt).map(text::duration).unwrap_or_default(),
+            detail,
+        ]
+    };
+    let head = ["RUN", "STATE", "CLUSTER", "NAME", "TIME", "REASON"].map(str::to_owned).to_vec();
+    let node = |(id, attempt): &(&NodeId, Option<Attempt<'_>>)| {
+        let Some(Attempt { record, status, .. }) = attempt else { return json!({ "id": id, "state": "not run" }) };
+        json!({
+            "id": id, "state": status.phase.to_string(), "reason": status.reason, "cluster": record.cluster,
+            "workload": record.workload_name(), "key": record.key, "attempt": record.attempt, "hosts": record.hosts,
+            "restarts": status.restarts, "exit-code": record.exit_code, "started": record.started, "finished": status.ended,
+        })
+    };
+    let text = || table(&[head].into_iter().chain(attempts.iter().map(row)).collect::<Vec<_>>());
+    invocation.output.print(text, || json!({ "runs": attempts.iter().map(node).collect::<Value>() }))
+}
+
+pub fn cancel(invocation: &Invocation<'_>, arguments: &Cancel) -> Result<()> {
+    let (project, runs) = (invocation.unlocked_project(), runs(invocation.manifest, &arguments.placed.targets)?);
+    let attempts = attempts(&project, &runs)?.into_iter().filter_map(|(id, attempt)| Some((id, attempt?)));
+    let active: Vec<_> = attempts.filter(|(_, attempt)| !attempt.status.phase.is_final()).collect();
+    if arguments.placed.targets.is_empty() && !arguments.yes && !active.is_empty() {
+        let listed = active
+            .iter()
+            .map(|(id, attempt)| format!("  {id}, which is {} on {}", attempt.status.phase, attempt.record.cluster));
+        invocation.confirm(&format!("This stops:\n{}", lines(listed)), "nothing was stopped")?;
+    }
+    project.session.http.pool.map(&active, |(id, attempt)| status::cancel(&project, id, attempt).context(|| id))?;
+    let text = || match active.is_empty() {
+        true => "Nothing is running.\n".to_owned(),
+        false => lines(active.iter().map(|(id, _)| format!("cancelled {id}"))),
+    };
+    invocation.output.print(text, || json!({ "cancelled": active.iter().map(|(id, _)| json!(id)).collect::<Value>() }))
+}

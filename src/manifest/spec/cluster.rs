@@ -1,0 +1,134 @@
+use std::fmt::{self, Display};
+use std::path::PathBuf;
+
+use indexmap::IndexMap;
+
+use crate::base::accelerator::Accelerator;
+use crate::base::error::Placed;
+use crate::error;
+use crate::manifest::id::{Kind, NodeId};
+use crate::manifest::reader::{Item, Reader};
+
+const MOST_SLICES: u32 = 10_000;
+
+/// Where a run goes.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Cluster {
+    Local,
+    Docker,
+    Declared(NodeId),
+}
+
+/// A Kubernetes cluster that exists.
+#[derive(Debug, Clone)]
+pub struct ClusterSpec {
+    pub kubeconfig: Option<PathBuf>,
+    pub context: Option<String>,
+    pub namespace: Option<String>,
+    /// Whether to submit JobSets. If absent, the cluster is asked.
+    pub jobset: Option<bool>,
+    /// The defaults of its runs.
+    pub scheduling: Scheduling,
+}
+
+/// What a run asks of a cluster. `local` and `docker` ignore it.
+#[derive(Debug, Clone, Default)]
+pub struct Scheduling {
+    pub accelerator: Option<Placed<Accelerator>>,
+    pub slices: Option<u32>,
+    pub priority: Option<Placed<String>>,
+    /// A LocalQueue, or none at all. If absent, the cluster is asked.
+    pub queue: Option<Placed<Option<String>>>,
+    pub service_account: Option<String>,
+    pub pull_secrets: Vec<String>,
+    pub node_selector: IndexMap<String, String>,
+    /// The keys of taints.
+    pub tolerations: Vec<String>,
+    /// For each pod, besides its accelerator.
+    pub resources: IndexMap<String, String>,
+}
+
+impl Cluster {
+    pub fn named(name: &str) -> Self {
+        match name.strip_prefix("cluster.").unwrap_or(name) {
+            "local" => Self::Local,
+            "docker" => Self::Docker,
+            name => Self::Declared(NodeId::new(Kind::Cluster, name)),
+        }
+    }
+}
+
+impl Display for Cluster {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(match self {
+            Self::Local => "local",
+            Self::Docker => "docker",
+            Self::Declared(id) => &id.name,
+        })
+    }
+}
+
+/// A run's `cluster`.
+pub(super) fn reference(reader: &Reader<'_>) -> Placed<Cluster> {
+    let given = reader.get("cluster").and_then(|item| match Cluster::named(&item.text()?) {
+        Cluster::Declared(_) => Some(item.place(Cluster::Declared(item.reference(Kind::Cluster)?))),
+        built_in => Some(item.place(built_in)),
+    });
+    given.unwrap_or_else(|| Placed { value: Cluster::Local, place: reader.place.clone() })
+}
+
+impl ClusterSpec {
+    pub(super) fn read(reader: &Reader<'_>) -> Option<Self> {
+        let kind = reader.require("kind", "\"kubernetes\"").and_then(|item| item.choice(&["kubernetes"]));
+        let this = Self {
+            kubeconfig: reader.get("kubeconfig").and_then(Item::host_path).map(|path| path.value),
+            context: reader.text("context"),
+            namespace: reader.get("namespace").and_then(Item::object_name),
+            jobset: reader.get("jobset").and_then(Item::flag),
+            scheduling: Scheduling::read(reader),
+        };
+        kind.map(|_| this)
+    }
+}
+
+impl Scheduling {
+    pub(super) fn read(reader: &Reader<'_>) -> Self {
+        if let Some(item) = reader.get("pathways").filter(|item| item.value.scalar() != Some("false")) {
+            let help = "remove it to run with one JAX controller on each host, or submit this workload with XPK";
+            item.report(error!("Pathways is not supported").help(help));
+        }
+        let queue = |item: Item<'_>| match item.value.scalar() {
+            Some("false") => Some(item.place(None)),
+            _ => Some(item.place(Some(item.object_name()?))),
+        };
+        let texts = |key| reader.named(key, |name, item| Some((name.value, item.text()?)));
+        Self {
+            accelerator: reader.get("accelerator").and_then(|item| Some(item.place(item.parse()?))),
+            slices: reader.get("slices").and_then(|item| item.number(1..=MOST_SLICES)),
+            priority: reader.get("priority").and_then(|item| Some(item.place(item.object_name()?))),
+            queue: reader.get("queue").and_then(queue),
+            service_account: reader.get("service-account").and_then(Item::object_name),
+            pull_secrets: reader.each("pull-secrets", Item::object_name),
+            node_selector: texts("node-selector"),
+            tolerations: reader.each("tolerations", Item::text),
+            resources: texts("resources"),
+        }
+    }
+
+    /// These settings, laid over a cluster's.
+    #[must_use]
+    pub fn over(&self, defaults: &Self) -> Self {
+        let (own, defaults) = (self.clone(), defaults.clone());
+        Self {
+            accelerator: own.accelerator.or(defaults.accelerator),
+            slices: own.slices.or(defaults.slices),
+            priority: own.priority.or(defaults.priority),
+            queue: own.queue.or(defaults.queue),
+            service_account: own.service_account.or(defaults.service_account),
+            pull_secrets: [defaults.pull_secrets, own.pull_secrets].concat(),
+            node_selector: defaults.node_selector.into_iter().chain(own.node_selector).collect(),
+            tolerations: [defaults.tolerations, own.tolerations].concat(),
+            resources: defaults.resources.into_iter().chain(own.resources).collect(),
+        }
+    }
+}

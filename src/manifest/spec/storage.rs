@@ -1,0 +1,67 @@
+use std::path::PathBuf;
+
+use crate::base::error::Placed;
+use crate::error;
+use crate::manifest::id::{Kind, NodeId};
+use crate::manifest::reader::{Item, Reader};
+
+#[derive(Debug, Clone)]
+pub enum Mount {
+    Storage(NodeId),
+    Volume(Volume),
+}
+
+/// The same data, as each kind of cluster knows it.
+#[derive(Debug, Clone, Default)]
+pub struct Volume {
+    /// A folder of this machine: as written, and in full.
+    pub path: Option<(String, PathBuf)>,
+    /// A volume of the Docker engine.
+    pub volume: Option<String>,
+    /// A PersistentVolumeClaim.
+    pub claim: Option<String>,
+    pub read_only: bool,
+}
+
+#[derive(Debug, Clone)]
+pub struct StorageSpec {
+    pub volume: Volume,
+}
+
+impl StorageSpec {
+    pub(super) fn read(reader: &Reader<'_>) -> Option<Self> {
+        let kind = reader.require("kind", "\"pvc\"").and_then(|item| item.choice(&["pvc"]));
+        reader.require("claim", "\"NAME\"");
+        let volume = Volume::read(reader);
+        kind.map(|_| Self { volume })
+    }
+}
+
+impl Volume {
+    fn read(reader: &Reader<'_>) -> Self {
+        Self {
+            path: reader.get("path").and_then(|item| Some((item.text()?, item.host_path()?.value))),
+            volume: reader.text("volume"),
+            claim: reader.get("claim").and_then(Item::object_name),
+            read_only: reader.flag("read-only", false),
+        }
+    }
+}
+
+/// One entry of a run's `mounts`.
+pub(super) fn mount(at: Placed<String>, item: Item<'_>) -> Option<(String, Placed<Mount>)> {
+    let parts: Vec<&str> = at.split('/').filter(|part| !matches!(*part, "" | ".")).collect();
+    if !at.starts_with('/') || parts.is_empty() || parts.contains(&"..") || at.contains(':') {
+        let help = "the key is an absolute path in the run, as in `\"/data\" = { path = \"data\" }`";
+        return item.fail(error!("nothing can be mounted at `{}`", *at).at(&at.place).help(help));
+    }
+    let mount = match item.value.scalar() {
+        Some(path) if path.contains('/') || path.starts_with('.') => {
+            let help = format!("for a folder of this machine, write `{{ path = {path:?} }}`");
+            return item.fail(error!("`{path}` is not the name of a `[storage.NAME]`").help(help));
+        }
+        Some(_) => Mount::Storage(item.reference(Kind::Storage)?),
+        None => Mount::Volume(Volume::read(&item.reader()?)),
+    };
+    Some((format!("/{}", parts.join("/")), item.place(mount)))
+}

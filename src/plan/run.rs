@@ -1,0 +1,114 @@
+//! What a run needs. One that has succeeded in this folder needs nothing, and its cluster is not asked.
+
+use super::outputs::{self, Outputs};
+use super::{Action, Consent, Intent, Step};
+use crate::base::error::Result;
+use crate::base::text;
+use crate::image::publish;
+use crate::manifest::NodeId;
+use crate::manifest::spec::Cluster;
+use crate::project::{Known, Project};
+use crate::run::job::Job;
+use crate::run::kubernetes::{Decision, Next, Remote, Site};
+use crate::run::record::{History, Record, State};
+use crate::run::status::Phase;
+use crate::run::{self, verdict};
+
+pub fn plan(project: &Project<'_>, id: &NodeId, known: &mut Known<'_>, intent: Intent) -> Result<Step> {
+    let (job, history) = (Job::of(project.manifest, id)?, History::of(project.manifest, id));
+    let mut step = Step::keyed(project, id, run::RECIPE, run::fields(project, &job, known)?, known);
+    if intent.only_keys {
+        return Ok(step);
+    }
+    // A newer mxb may build other bytes from the same inputs, and that must not repeat a run.
+    let (key, inputs) = (step.key, Some(step.inputs).filter(|_| step.is_foreseen));
+    let is_same = |record: &Record| Some(record.key) == key || Some(record.inputs) == inputs;
+    let mut same = history.newest(is_same)?;
+    if let Some(record) = same.as_ref().filter(|record| record.state == State::Succeeded && !intent.rerun) {
+        return step.settle(project, record.clone());
+    }
+    (step.action, step.outputs) = (Action::Run, step.key.map(|key| Outputs::of_key(key, step.inputs)));
+    if *job.spec.cluster != Cluster::Local {
+        job.image()?;
+    }
+    let mut newest = history.newest(|_| true)?;
+    if job.cluster.is_some() {
+        publish::home(project, job.image()?)?;
+        let remote = if project.session.http.offline && intent.estimate { None } else { Remote::of(project, &job)? };
+        let decision = remote.as_ref().map(|remote| remote.decide(is_same, intent.rerun)).transpose()?;
+        match decision.as_ref().map(|decision| &decision.next) {
+            Some(Next::Report(record)) => {
+                let record = record.clone();
+                return Step { decision, ..step }.settle(project, record);
+            }
+            Some(Next::Attach(record, status)) => {
+                step.reasons = vec![format!("attaches to {}, which is {status}", record.workload_name().unwrap_or(""))];
+                step.objection = (status.phase == Phase::Lost).then(|| record.loss());
+                return Ok(Step { decision, ..step });
+            }
+            Some(Next::Start { after, .. }) => same.clone_from(after),
+            None => step.remarks.push("its cluster is not asked with --offline".to_owned()),
+        }
+        newest = decision.as_ref().and_then(|decision| decision.newest.clone()).or(newest);
+        step.ask_for_hardware(project, &job, remote.as_ref(), decision)?;
+    }
+    let reasons = match (same, newest) {
+        (Some(record), _) => {
+            let name = record.workload_name().map_or_else(|| format!("attempt {}", record.attempt), str::to_owned);
+            vec![match record.state {
+                _ if intent.rerun && job.spec.always => "it always runs".to_owned(),
+                State::Failed => format!("{name} failed"),
+                State::Cancelled => format!("{name} was cancelled"),
+                _ if intent.rerun => "--rerun was given".to_owned(),
+                _ => format!("{name} has not finished"),
+            }]
+        }
+        (None, Some(record)) if record.key != step.key.unwrap_or(step.inputs) => step.changes(record.fields, known),
+        (None, _) => vec!["not run yet".to_owned()],
+    };
+    step.reasons.splice(..0, reasons);
+    Ok(step)
+}
+
+impl Step {
+    /// The step of a run whose result stands.
+    fn settle(self, project: &Project<'_>, mut record: Record) -> Result<Self> {
+        verdict::refresh(project.manifest, &self.id, &mut record)?;
+        let objection = match record.clone().into_result(&self.id) {
+            Ok(_) => verdict::judge(project.manifest, &self.id, &record.summary).and_then(Result::err),
+            Err(error) => Some(error),
+        };
+        let outputs = Some(outputs::of_run(project.manifest, &self.id, &record));
+        Ok(Self { action: Action::None, outputs, objection, ..self })
+    }
+
+    fn ask_for_hardware(
+        &mut self,
+        project: &Project<'_>,
+        job: &Job<'_>,
+        remote: Option<&Remote<'_>>,
+        decision: Option<Decision>,
+    ) -> Result<()> {
+        (self.consent, self.chips) = (Consent::Spend, job.chips());
+        self.remarks.push(format!("asks {} for {}", *job.spec.cluster, job.demand()));
+        if let Some(remote) = remote {
+            let site = Site::discover(&remote.client, job, project.session.reporter)?;
+            self.remarks.extend(site.describe());
+            self.remarks.push(format!("in the namespace {} of {}", remote.client.namespace(), remote.client.server()));
+        }
+        self.remarks.extend((!job.spec.network).then(|| "`network = false` does not isolate a pod".to_owned()));
+        for (record, status) in decision.iter().flat_map(Decision::replaced) {
+            (self.action, self.consent) = (Action::Replace, Consent::Replace);
+            let by = record
+                .user
+                .as_ref()
+                .map(|user| format!(", started by {}", text::shorten(user, 40)))
+                .unwrap_or_default();
+            let doubt = if self.is_foreseen { "is outdated" } else { "may be outdated" };
+            let name = record.workload_name().unwrap_or("");
+            self.reasons.push(format!("{name}{by}, {doubt}; it is {}, and would be cancelled", status.phase));
+        }
+        self.decision = decision;
+        Ok(())
+    }
+}

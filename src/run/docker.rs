@@ -1,0 +1,195 @@
+//! A job as containers of a Docker engine. They carry the run's labels, so that those of a killed `mxb` are found again.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+
+use bollard::models::{ContainerCreateBody, DeviceRequest, HostConfig, HostConfigLogConfig, Mount, MountType};
+use rustix::process::Signal;
+
+use super::container::{Container, OUTPUT};
+use super::job::{Job, Origin};
+use super::record::{History, Record, State};
+use super::supervise::{self, Exit, Process};
+use super::variables;
+use crate::base::digest::Fields;
+use crate::base::error::{Context, Result};
+use crate::base::pool::locked;
+use crate::base::process;
+use crate::image;
+use crate::manifest::NodeId;
+use crate::manifest::spec::Gpus;
+use crate::project::{Known, Project};
+use crate::remote::docker;
+use crate::store::files;
+
+const RUN: &str = "mxb.run";
+const INPUTS: &str = "mxb.inputs";
+const HOST: &str = "mxb.host";
+
+fn identity(project: &Project<'_>, id: &NodeId) -> String {
+    Fields::new().set("folder", project.manifest.folder.display()).set("run", id).key("docker-run/1").hex()
+}
+
+/// The containers of a run that no `mxb` follows. The caller holds the run's lock.
+pub fn orphans(project: &Project<'_>, id: &NodeId) -> Result<Vec<docker::Found>> {
+    project.session.engine()?.containers(&format!("{RUN}={}", identity(project, id)))
+}
+
+pub fn execute(project: &Project<'_>, job: &Job<'_>, mut record: Record, known: &Known<'_>) -> Result<Record> {
+    let (session, engine, history) =
+        (project.session, project.session.engine()?, History::of(project.manifest, job.id));
+    let mut body = describe(project, job, known)?;
+    let labels = [(RUN, identity(project, job.id)), (INPUTS, record.inputs.hex())];
+    body.labels = Some(labels.map(|(name, value)| (name.to_owned(), value)).into());
+    let _hold = process::Hold::new()?;
+
+    // Whatever is not adopted is removed when this function ends.
+    let mut found = orphans(project, job.id)?;
+    let host_of = |found: &docker::Found| found.labels.get(HOST)?.parse::<u32>().ok();
+    found.sort_by_key(host_of);
+    let is_whole = found.iter().filter_map(host_of).eq(0..job.hosts())
+        && found.iter().all(|found| found.has_started && found.labels.get(INPUTS) == Some(&record.inputs.hex()));
+    let adopt = |found: &docker::Found| engine.adopt(&found.id);
+    let (hosts, helpers): (Vec<_>, Vec<_>) = found.iter().partition(|found| host_of(found).is_some());
+    let (mut adopted, mut holder) =
+        (Vec::from_iter(hosts.into_iter().map(adopt)), Vec::from_iter(helpers.into_iter().map(adopt)));
+    if is_whole {
+        session.reporter.status("Attaching", format!("to the containers of {}", job.id));
+        record = history
+            .newest(|_| true)?
+            .filter(|old| old.state == State::Running && old.inputs == record.inputs)
+            .unwrap_or(record);
+    } else if !found.is_empty() {
+        session.reporter.warn(format!("removing the containers that an earlier attempt at {} left", job.id));
+        (adopted, holder) = (Vec::new(), Vec::new());
+    }
+
+    body.image = Some(image::engine::stage(project, job.image()?, &known.require(job.image()?)?)?.to_string());
+    let is_shared = job.hosts() > 1 && job.spec.container.network.as_deref() == Some("host");
+    let _turn = is_shared.then(|| supervise::take_ports(project, job)).transpose()?;
+    let output = Mutex::new(history.folder(record.attempt).join("output"));
+    files::create_folder(&locked(&output))?;
+    let mut start = || {
+        if job.hosts() > 1 && !is_shared && holder.is_empty() {
+            holder.push(engine.create(network_holder(&body))?);
+            holder[0].start().context(|| "cannot start the container that holds the job's network")?;
+        }
+        let start_host = |index: u32| {
+            let mut body = body.clone();
+            body.labels.get_or_insert_default().insert(HOST.to_owned(), index.to_string());
+            let own = variables::of_process(job, index).into_iter().map(|(name, value)| format!("{name}={value}"));
+            body.env.get_or_insert_default().extend(own);
+            if let Some(holder) = holder.first() {
+                body.host_config.get_or_insert_default().network_mode = Some(format!("container:{}", holder.id));
+            }
+            let container = engine.create(body)?;
+            container.make_folder(OUTPUT).and_then(|()| container.start()).map(|()| container)
+        };
+        (0..job.hosts()).map(start_host).collect::<Result<Vec<_>>>().map_err(|error| {
+            let help = "check `container`; all but a `command` list need bash in the image";
+            error.at(&job.spec.steps[0].program.place).or_help(help)
+        })
+    };
+    supervise::supervise(project, job, record, || {
+        let containers = if adopted.is_empty() { start()? } else { std::mem::take(&mut adopted) };
+        Ok(containers.into_iter().map(|container| Host { container, output: &output }).collect())
+    })
+}
+
+fn describe(project: &Project<'_>, job: &Job<'_>, known: &Known<'_>) -> Result<ContainerCreateBody> {
+    let (container, options) = (Container::of(project, job, known)?, &job.spec.container);
+    let secrets = job.secrets(&project.session.host)?;
+    let secrets = secrets.iter().map(|(name, secret)| format!("{name}={}", secret.expose()));
+    let mut mounts = Vec::new();
+    for (at, mount) in &job.spec.mounts {
+        let (typ, source) = match job.origin_of(at, mount)? {
+            Origin::Path { full, .. } => {
+                Job::require_path(full, mount).map(|()| (MountType::BIND, full.display().to_string()))?
+            }
+            other => (MountType::VOLUME, other.name().to_owned()),
+        };
+        let read_only = Some(job.manifest.volume(mount)?.read_only);
+        mounts.push(Mount {
+            typ: Some(typ),
+            source: Some(source),
+            target: Some(at.clone()),
+            read_only,
+            ..Mount::default()
+        });
+    }
+    let gpus = options.gpus.as_ref().map(|gpus| DeviceRequest {
+        count: match gpus {
+            Gpus::All => Some(-1),
+            Gpus::Count(count) => Some((*count).into()),
+            Gpus::Devices(_) => None,
+        },
+        device_ids: if let Gpus::Devices(devices) = gpus { Some(devices.clone()) } else { None },
+        capabilities: Some(vec![vec!["gpu".to_owned()]]),
+        ..DeviceRequest::default()
+    });
+    let host_config = HostConfig {
+        privileged: options.privileged,
+        shm_size: options.shm_bytes.and_then(|bytes| bytes.try_into().ok()),
+        runtime: options.runtime.clone(),
+        device_requests: gpus.map(|request| vec![request]),
+        network_mode: if job.spec.network { options.network.clone() } else { Some("none".to_owned()) },
+        mounts: Some(mounts),
+        // A first process ignores a signal that it does not handle.
+        init: Some(container.relay.is_empty()),
+        // The engine's own driver may drop lines, or not give them back.
+        log_config: Some(HostConfigLogConfig { typ: Some("json-file".to_owned()), config: Some(HashMap::new()) }),
+        ..HostConfig::default()
+    };
+    Ok(ContainerCreateBody {
+        entrypoint: Some([container.relay, container.arguments].concat()),
+        env: Some(container.variables.iter().map(|(name, value)| format!("{name}={value}")).chain(secrets).collect()),
+        working_dir: container.workdir,
+        user: options.user.clone(),
+        host_config: Some(host_config),
+        ..ContainerCreateBody::default()
+    })
+}
+
+/// An idle container whose network the job's hosts share, so that they meet on its loopback interface.
+fn network_holder(host: &ContainerCreateBody) -> ContainerCreateBody {
+    let network_mode = host.host_config.as_ref().and_then(|config| config.network_mode.clone());
+    ContainerCreateBody {
+        image: host.image.clone(),
+        labels: host.labels.clone(),
+        entrypoint: Some(["bash", "-c", "read"].map(str::to_owned).into()),
+        open_stdin: Some(true),
+        // JAX's collectives listen on the address of the host's name.
+        hostname: Some("localhost".to_owned()),
+        host_config: Some(HostConfig { network_mode, ..HostConfig::default() }),
+        ..ContainerCreateBody::default()
+    }
+}
+
+struct Host<'a> {
+    container: docker::Container<'a>,
+    /// The hosts write to it one at a time.
+    output: &'a Mutex<PathBuf>,
+}
+
+impl Host<'_> {
+    fn collect(&self, output: &Path) -> Result<()> {
+        self.container.read_folder(&format!("{OUTPUT}/."), |archive| Ok(tar::Archive::new(archive).unpack(output)?))
+    }
+}
+
+impl Process for Host<'_> {
+    fn follow(&self, output: &mut (dyn FnMut(usize, &[u8]) -> Result<()> + Send)) -> Result<Exit> {
+        self.container.follow(output).inspect_err(|_| self.signal(Signal::KILL))?;
+        let (code, ran_out_of_memory) = self.container.wait()?;
+        if !process::interrupted() {
+            self.collect(&locked(self.output)).context(|| format!("cannot copy {OUTPUT} out of the container"))?;
+        }
+        let cause = if ran_out_of_memory && code != 0 { "ran out of memory, and " } else { "" };
+        Ok(Exit { code, description: format!("{cause}exited with code {code}") })
+    }
+
+    fn signal(&self, signal: Signal) {
+        self.container.signal(signal);
+    }
+}

@@ -1,0 +1,155 @@
+//! A run, together with what its cluster adds: how many hosts it has, and of what hardware.
+
+use std::path::Path;
+
+use crate::base::accelerator::{Accelerator, Hardware};
+use crate::base::error::{Placed, Result};
+use crate::base::host::Host;
+use crate::base::secret::Secret;
+use crate::base::text;
+use crate::error;
+use crate::manifest::spec::{Cluster, ClusterSpec, ImageSpec, LocalSecret, Mount, RunSpec, Scheduling};
+use crate::manifest::{Manifest, NodeId};
+
+pub struct Job<'a> {
+    pub manifest: &'a Manifest,
+    pub id: &'a NodeId,
+    pub spec: &'a RunSpec,
+    /// Absent on `local` and `docker`.
+    pub cluster: Option<&'a ClusterSpec>,
+    /// The run's settings over the cluster's. Empty on `local` and `docker`.
+    pub scheduling: Scheduling,
+    /// Its image and those below it, the lowest first.
+    pub images: Vec<&'a ImageSpec>,
+    pub slices: u32,
+    pub hosts_per_slice: u32,
+}
+
+/// What stands behind a mount on the job's cluster.
+pub enum Origin<'a> {
+    Path { written: &'a str, full: &'a Path },
+    Volume(&'a str),
+    Claim(&'a str),
+}
+
+impl Origin<'_> {
+    pub fn name(&self) -> &str {
+        let (Self::Path { written: name, .. } | Self::Volume(name) | Self::Claim(name)) = self;
+        name
+    }
+}
+
+impl<'a> Job<'a> {
+    pub fn of(manifest: &'a Manifest, id: &'a NodeId) -> Result<Self> {
+        let spec = manifest.run(id)?;
+        let cluster = if let Cluster::Declared(id) = &*spec.cluster { Some(manifest.cluster(id)?) } else { None };
+        let scheduling = cluster.map(|cluster| spec.scheduling.over(&cluster.scheduling)).unwrap_or_default();
+        let slices = scheduling.slices.unwrap_or(1);
+        let (slices, hosts_per_slice) = match scheduling.accelerator.as_deref() {
+            // Machines with GPUs form one group, however many there are.
+            Some(accelerator) if accelerator.hardware == Hardware::Gpu => (1, slices),
+            Some(accelerator) => (slices, accelerator.hosts),
+            None => (slices, spec.processes),
+        };
+        let images = spec.image.as_ref().map(|image| manifest.image_stack(image)).transpose()?.unwrap_or_default();
+        Ok(Self { manifest, id, spec, cluster, scheduling, images, slices, hosts_per_slice })
+    }
+
+    pub fn hosts(&self) -> u32 {
+        self.slices * self.hosts_per_slice
+    }
+
+    pub fn accelerator(&self) -> Option<&Accelerator> {
+        self.scheduling.accelerator.as_deref()
+    }
+
+    /// The image, which a container cannot do without.
+    pub fn image(&self) -> Result<&'a NodeId> {
+        self.spec.image.as_ref().ok_or_else(|| {
+            let help = match self.spec.wheels {
+                Some(_) => "put the wheels into an `[image.NAME]` with a base, and name that in place of `wheels`",
+                None => "add `image = \"NAME\"`",
+            };
+            error!("a run on `{}` needs an image", *self.spec.cluster).at(&self.spec.cluster.place).help(help)
+        })
+    }
+
+    /// A variable that the manifest sets, for the run or for its image.
+    pub fn variable(&self, name: &str) -> Option<&'a str> {
+        let own = self.spec.env.get(name);
+        own.or_else(|| self.images.iter().rev().find_map(|image| image.env.get(name))).map(String::as_str)
+    }
+
+    /// What the program computes on. Its own settings come first, since it may leave an accelerator unused.
+    pub fn hardware(&self) -> Hardware {
+        let asked = self.spec.maxtext().find_map(|call| call.settings.get("hardware")).map(String::as_str);
+        match asked.or(self.variable("JAX_PLATFORMS")).and_then(|list| list.split([',', '_']).next()) {
+            Some("tpu") => Hardware::Tpu,
+            Some("gpu" | "cuda" | "rocm") => Hardware::Gpu,
+            Some("cpu") => Hardware::Cpu,
+            _ if let Some(accelerator) = self.accelerator() => accelerator.hardware,
+            _ if self.spec.container.gpus.is_some() => Hardware::Gpu,
+            _ => Hardware::Cpu,
+        }
+    }
+
+    pub fn origin_of(&self, at: &str, mount: &'a Placed<Mount>) -> Result<Origin<'a>> {
+        let volume = self.manifest.volume(mount)?;
+        let path = volume.path.as_ref().map(|(written, full)| Origin::Path { written, full });
+        let (origin, keys) = match *self.spec.cluster {
+            Cluster::Local => (path, "`path`"),
+            Cluster::Docker => (volume.volume.as_deref().map(Origin::Volume).or(path), "`path` or `volume`"),
+            Cluster::Declared(_) => (volume.claim.as_deref().map(Origin::Claim), "`claim`"),
+        };
+        origin.ok_or_else(|| {
+            error!("nothing says what {at} is on `{}`", *self.spec.cluster)
+                .at(&mount.place)
+                .help(format!("give this mount, or its storage, a {keys}"))
+        })
+    }
+
+    /// The folder behind a mount, which has to exist.
+    pub fn require_path(full: &Path, mount: &Placed<Mount>) -> Result<()> {
+        let missing = || error!("there is no {}", full.display()).at(&mount.place);
+        full.exists().then_some(()).ok_or_else(|| missing().help("create it; a path is relative to the manifest"))
+    }
+
+    /// The secrets that come from this machine, by their variable.
+    pub fn secrets(&self, host: &Host) -> Result<Vec<(&'a str, Secret)>> {
+        let mut secrets = Vec::new();
+        for (name, origin) in &self.spec.secrets {
+            let value = match &origin.here {
+                _ if self.cluster.is_some() && origin.in_cluster.is_some() => continue,
+                Some(LocalSecret::File(path)) => {
+                    text::read(path).map_err(|error| error.or_help("a path is relative to the manifest"))
+                }
+                Some(LocalSecret::Variable(name)) => host
+                    .variable(name)
+                    .map(str::to_owned)
+                    .ok_or_else(|| error!("a secret is missing").help(format!("set the environment variable {name}"))),
+                None => Err(error!("`{}` cannot read a Kubernetes Secret", *self.spec.cluster)
+                    .help("add `env` or `file` beside `secret`, for runs outside Kubernetes")),
+            };
+            secrets.push((name.as_str(), Secret::of_lines(&value.map_err(|error| error.at(&origin.place))?)));
+        }
+        Ok(secrets)
+    }
+
+    /// What it holds while it runs, such as `512 chips: 2 slices of v6e-256, on 128 hosts`.
+    pub fn demand(&self) -> String {
+        let hosts = text::count(self.hosts() as usize, "host");
+        let Some(accelerator) = self.accelerator() else { return format!("{hosts} without an accelerator") };
+        let (name, slices) = (&accelerator.device_type, text::count(self.slices as usize, "slice"));
+        let count = |noun| text::count(self.chips() as usize, noun);
+        match accelerator.hardware {
+            Hardware::Tpu => format!("{}: {slices} of {name}, on {hosts}", count("chip")),
+            Hardware::Gpu => format!("{}: {hosts} of {name}", count("GPU")),
+            Hardware::Cpu => format!("{}: {hosts} of {}", count("vCPU"), accelerator.machine_type),
+        }
+    }
+
+    /// Chips, GPUs or vCPUs.
+    pub fn chips(&self) -> u64 {
+        self.accelerator().map_or(0, |accelerator| u64::from(accelerator.resource().1) * u64::from(self.hosts()))
+    }
+}

@@ -1,0 +1,257 @@
+//! Follows pods' logs across restarts and broken connections, with each line once, and without holding any in memory.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use base64::Engine;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use tokio::sync::mpsc;
+
+use super::Remote;
+use super::pods::{Pod, Which};
+use crate::base::error::{Class, Error, Result};
+use crate::base::lines::Lines;
+use crate::base::process;
+use crate::base::secret::{Secret, scrub};
+use crate::error;
+use crate::remote::kubernetes::{Piece, Stream, items, word};
+use crate::run::journal::{self, LINES_IN_ERROR};
+use crate::run::record::{Record, Workload};
+
+/// Each takes a connection of its own.
+const MOST_FOLLOWED: u32 = 256;
+const PIECES_IN_FLIGHT: usize = 16;
+/// How often the log of a pod that has ended may fail to be read.
+const ATTEMPTS: u32 = 3;
+/// A connection can die without a word, so one that has been silent this long is made anew.
+const LONGEST_SILENCE: Duration = Duration::from_secs(120);
+
+/// Takes a host's line, and the time at which it was printed.
+pub type Sink<'a> = dyn FnMut(u32, &[u8], Option<Timestamp>) -> Result<()> + 'a;
+
+/// How far a pod's log has been read.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Cursor {
+    /// Of the last line, and how many lines in a row had it.
+    last: Option<(Timestamp, u32)>,
+    is_done: bool,
+    #[serde(skip)]
+    failures: u32,
+}
+
+struct Open {
+    _stream: Stream,
+    host: u32,
+    lines: Lines,
+    /// The last line of an earlier connection, until this one has passed it.
+    replayed: Option<(Timestamp, u32)>,
+    is_inside_line: bool,
+    is_skipping: bool,
+    /// The pod had ended before the stream was opened, so its end is the log's.
+    is_last: bool,
+    heard: Instant,
+}
+
+pub struct Streams<'a> {
+    remote: &'a Remote<'a>,
+    /// By the pod's uid.
+    pub cursors: HashMap<String, Cursor>,
+    open: HashMap<String, Open>,
+    sender: mpsc::Sender<((String, Instant), Piece)>,
+    receiver: mpsc::Receiver<((String, Instant), Piece)>,
+    /// When each open stream was opened, which tells its pieces from those of one that was given up.
+    opened: HashMap<String, Instant>,
+}
+
+impl Open {
+    fn take(&mut self, cursor: &mut Cursor, piece: Option<&[u8]>, sink: &mut Sink<'_>) -> Result<()> {
+        let mut line = |mut line: &[u8]| {
+            let mut time = None;
+            if !std::mem::replace(&mut self.is_inside_line, !line.ends_with(b"\n")) {
+                let end = line.iter().take(40).position(|byte| *byte == b' ').unwrap_or(0);
+                time = str::from_utf8(&line[..end]).ok().and_then(|text| text.parse::<Timestamp>().ok());
+                // What has no time is kubelet's own remark, as when the container has been removed.
+                let Some(time) = time else { return Ok(()) };
+                line = &line[end + 1..];
+                // The times of the two streams may interleave, so only the very line ends a replay, or else a much later one.
+                self.replayed =
+                    self.replayed.filter(|(last, count)| *count > 0 && time.as_second() <= last.as_second() + 1);
+                self.is_skipping = self.replayed.is_some();
+                match &mut self.replayed {
+                    Some((last, count)) => *count -= u32::from(time == *last),
+                    None => {
+                        cursor.last = Some((
+                            time,
+                            cursor.last.filter(|(last, _)| *last == time).map_or(1, |(_, count)| count + 1),
+                        ))
+                    }
+                }
+            }
+            if self.is_skipping { Ok(()) } else { sink(self.host, line, time) }
+        };
+        match piece {
+            Some(piece) => self.lines.push(piece, line),
+            None => self.lines.finish(&mut line),
+        }
+    }
+}
+
+impl<'a> Streams<'a> {
+    pub fn new(remote: &'a Remote<'a>, cursors: HashMap<String, Cursor>) -> Self {
+        let (sender, receiver) = mpsc::channel(PIECES_IN_FLIGHT);
+        Self { remote, cursors, open: HashMap::new(), sender, receiver, opened: HashMap::new() }
+    }
+
+    /// Opens the logs that have more to give. A host's pods are read one after the other.
+    pub fn attach(&mut self, pods: &[Pod], follow: bool) -> Result<()> {
+        self.open.retain(|_, open| open.heard.elapsed() < LONGEST_SILENCE);
+        for pod in pods.iter().filter(|pod| pod.has_log()) {
+            let cursor = self.cursors.entry(pod.uid.clone()).or_default();
+            if cursor.is_done || self.open.values().any(|open| open.host == pod.host) {
+                continue;
+            }
+            let is_last = pod.has_ended() || !follow;
+            let since = cursor
+                .last
+                .map(|(last, _)| Timestamp::from_second(last.as_second()))
+                .transpose()?
+                .map(|time| time.to_string());
+            let mut parameters = vec![("timestamps", "true"), ("follow", if is_last { "false" } else { "true" })];
+            parameters.extend(since.as_deref().map(|since| ("sinceTime", since)));
+            let (path, now) = (self.remote.log_path(pod, &parameters), Instant::now());
+            let _stream = self.remote.client.stream(&path, (pod.uid.clone(), now), self.sender.clone())?;
+            let (host, lines, replayed) = (pod.host, Lines::default(), cursor.last);
+            self.opened.insert(pod.uid.clone(), now);
+            self.open.insert(
+                pod.uid.clone(),
+                Open { _stream, host, lines, replayed, is_inside_line: false, is_skipping: false, is_last, heard: now },
+            );
+        }
+        Ok(())
+    }
+
+    /// Passes on lines for a while, or until a log has been read to its end.
+    pub fn pump(&mut self, duration: Duration, sink: &mut Sink<'_>) -> Result<()> {
+        let end = Instant::now() + duration;
+        while let Some(left) = end.checked_duration_since(Instant::now()) {
+            process::check_interrupt()?;
+            let next = async { tokio::time::timeout(left.min(Duration::from_millis(100)), self.receiver.recv()).await };
+            let Ok(Some(((uid, opened), piece))) = self.remote.client.runtime().block_on(next) else { continue };
+            let (Some(open), Some(cursor)) = (self.open.get_mut(&uid), self.cursors.get_mut(&uid)) else { continue };
+            open.heard = Instant::now();
+            match piece {
+                _ if self.opened.get(&uid) != Some(&opened) => {}
+                Piece::Bytes(bytes) => open.take(cursor, Some(&bytes), sink)?,
+                Piece::End(ended) => {
+                    let is_whole = open.is_last && ended.is_ok();
+                    if is_whole {
+                        open.take(cursor, None, sink)?;
+                    }
+                    cursor.failures += u32::from(open.is_last && ended.is_err());
+                    cursor.is_done = is_whole || cursor.failures == ATTEMPTS;
+                    if let Some(error) = ended.err().filter(|error| cursor.is_done || error.to_string().contains("403"))
+                    {
+                        self.remote
+                            .project
+                            .session
+                            .reporter
+                            .warn(format!("cannot read the log of host {}: {error}", open.host));
+                    }
+                    self.open.remove(&uid);
+                    if is_whole {
+                        break;
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Reads what is left of these pods' logs, without waiting for more.
+    pub fn drain(&mut self, pods: &[Pod], sink: &mut Sink<'_>) -> Result<()> {
+        // The stream of a pod that has been deleted is all that is left of its log.
+        let patience = Instant::now() + Duration::from_secs(5);
+        self.open.retain(|uid, _| !pods.iter().any(|pod| pod.uid == *uid));
+        while !self.open.is_empty() && Instant::now() < patience {
+            self.pump(Duration::from_millis(100), sink)?;
+        }
+        self.open.clear();
+        for pod in pods.iter().filter(|pod| pod.has_log()) {
+            while !self.cursors.get(&pod.uid).is_some_and(|cursor| cursor.is_done) {
+                self.attach(std::slice::from_ref(pod), false)?;
+                self.pump(Duration::from_millis(500), sink)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Remote<'_> {
+    /// Learns the values of a workload's secrets, so that they can be hidden in what it prints.
+    pub(super) fn learn_secrets(&self, workload: &Workload) -> Result<()> {
+        let object = self.client.get(&self.path_of(workload))?.unwrap_or_default();
+        let job = if workload.is_jobset { &object["spec"]["replicatedJobs"][0]["template"] } else { &object };
+        for variable in items(&job["spec"]["template"]["spec"]["containers"][0]["env"]) {
+            let origin = &variable["valueFrom"]["secretKeyRef"];
+            let Some(name) = origin["name"].as_str() else { continue };
+            let secret =
+                self.client.send(&http::Method::GET, &format!("{}/{name}", self.client.path("v1", "secrets")), None)?;
+            match secret.body["data"][word(&origin["key"])]
+                .as_str()
+                .and_then(|text| base64::prelude::BASE64_STANDARD.decode(text).ok())
+            {
+                Some(bytes) => drop(Secret::of_lines(&String::from_utf8_lossy(&bytes))),
+                None => self
+                    .project
+                    .session
+                    .reporter
+                    .warn(format!("the Secret {name} cannot be read, so logs may show {}", word(&variable["name"]))),
+            }
+        }
+        Ok(())
+    }
+
+    /// The named step that a pod was in, and its last lines, as parts of a message. Both are empty if its log is gone.
+    pub(super) fn last_lines(&self, pod: &Pod) -> (String, String) {
+        let path = self.log_path(pod, &[("tailLines", &LINES_IN_ERROR.to_string()), ("limitBytes", "1000000")]);
+        let log = self.client.get(&path).ok().flatten().unwrap_or_default();
+        let log = scrub(word(&log["message"])).into_owned();
+        let lines: Vec<&str> =
+            log.lines().filter(|line| !line.starts_with("unable to retrieve container logs")).collect();
+        let mut steps =
+            lines.iter().enumerate().rev().filter_map(|(position, line)| Some((position, journal::step_of(line)?)));
+        match steps.next() {
+            Some((position, name)) => {
+                (format!(" in the step `{name}`"), journal::excerpt(lines[position + 1..].iter().copied()))
+            }
+            None => (String::new(), journal::excerpt(lines)),
+        }
+    }
+
+    /// Passes on the log of one host, or of all. With `follow`, it returns when the workload has ended.
+    pub fn read_logs(&self, record: &Record, host: Option<u32>, follow: bool, sink: &mut Sink<'_>) -> Result<()> {
+        let (workload, which) = (super::workload(record)?, host.map_or(Which::All, Which::Host));
+        if follow && host.is_none() && record.hosts > MOST_FOLLOWED {
+            let error = error!("it has {} hosts, and at most {MOST_FOLLOWED} can be followed at once", record.hosts);
+            return Err(error.help("name one with --host, or leave out --follow").class(Class::Misuse));
+        }
+        self.learn_secrets(workload)?;
+        let (mut streams, mut outage) = (Streams::new(self, HashMap::new()), super::watch::Outage::default());
+        while follow && !outage.bear(self, || Ok(self.observe(record)?.phase.is_final()))?.unwrap_or(false) {
+            outage.bear(self, || streams.attach(&self.pods(workload, &which)?, true))?;
+            streams.pump(Duration::from_secs(1), sink)?;
+        }
+        let pods = self.pods(workload, &which)?;
+        if streams.cursors.is_empty() && !pods.iter().any(Pod::has_log) {
+            let status = self.observe(record)?;
+            let help = if status.phase.is_final() {
+                "only the first host's log is saved, by the mxb that follows the run"
+            } else {
+                "wait for it with --follow"
+            };
+            return Err(Error::new(format!("no pod of {} has a log: it is {status}", workload.name)).help(help));
+        }
+        streams.drain(&pods, sink)
+    }
+}

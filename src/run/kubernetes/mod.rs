@@ -1,0 +1,113 @@
+//! A job as a JobSet, or as an Indexed Job. It starts at most once for each attempt, from however many machines.
+
+mod decide;
+mod fabric;
+mod ledger;
+mod logs;
+mod names;
+mod objects;
+mod pods;
+mod site;
+mod state;
+mod submit;
+mod variables;
+mod watch;
+
+use serde_json::{Value, json};
+
+pub use decide::{Decision, Next};
+pub use site::Site;
+
+use super::container::Container;
+use super::job::Job;
+use super::record::{Record, Workload};
+use crate::base::digest::{Digest, Fields};
+use crate::base::error::{Context, Result};
+use crate::error;
+use crate::image::publish;
+use crate::manifest::spec::Cluster;
+use crate::manifest::{Kind, NodeId};
+use crate::project::{Known, Project};
+use crate::remote::kubernetes::{Access, Client};
+
+/// One run, on one cluster.
+pub struct Remote<'a> {
+    project: &'a Project<'a>,
+    id: &'a NodeId,
+    cluster: NodeId,
+    pub client: Client<'a>,
+}
+
+impl<'a> Remote<'a> {
+    pub fn new(project: &'a Project<'a>, id: &'a NodeId, cluster: &str) -> Result<Self> {
+        let cluster = NodeId::new(Kind::Cluster, cluster);
+        if !project.manifest.contains(&cluster) {
+            return Err(error!("{id} went to `{cluster}`, which has left the manifest").help("put its table back"));
+        }
+        let spec = project.manifest.cluster(&cluster)?;
+        let access = Access {
+            kubeconfig: spec.kubeconfig.clone(),
+            context: spec.context.clone(),
+            namespace: spec.namespace.clone(),
+        };
+        let client = project.session.kubernetes(&access).context(|| &cluster);
+        Ok(Self {
+            client: client.map_err(|error| error.at(&project.manifest.node(&cluster).place))?,
+            project,
+            id,
+            cluster,
+        })
+    }
+
+    /// Nothing on `local` and `docker`.
+    pub fn of(project: &'a Project<'a>, job: &Job<'a>) -> Result<Option<Self>> {
+        let Cluster::Declared(cluster) = &*job.spec.cluster else { return Ok(None) };
+        Self::new(project, job.id, &cluster.name).map(Some)
+    }
+
+    fn site(&self) -> Digest {
+        Fields::new().set("server", self.client.server()).set("namespace", self.client.namespace()).key("site/1")
+    }
+
+    /// Whether an attempt was submitted to this server and namespace.
+    pub fn holds(&self, record: &Record) -> bool {
+        record.workload.as_ref().is_some_and(|workload| workload.site == self.site())
+    }
+}
+
+fn workload(record: &Record) -> Result<&Workload> {
+    record.workload.as_ref().ok_or_else(|| error!("attempt {} was not on Kubernetes", record.attempt))
+}
+
+/// The `ownerReferences` of what is to be deleted with `owner`.
+fn owned_by(owner: &Value) -> Value {
+    let metadata = &owner["metadata"];
+    json!([{ "apiVersion": owner["apiVersion"], "kind": owner["kind"], "name": metadata["name"], "uid": metadata["uid"] }])
+}
+
+/// The part of a workload that is the same on every cluster.
+struct Draft {
+    container: Container,
+    image: String,
+}
+
+impl Draft {
+    fn of(project: &Project<'_>, job: &Job<'_>, known: &Known<'_>) -> Result<Self> {
+        let image = job.image()?;
+        let digest =
+            known.require(image).map_or_else(|_| "sha256:known-after-apply".to_owned(), |digest| digest.to_string());
+        Ok(Self {
+            container: Container::of(project, job, known)?,
+            image: format!("{}@{digest}", publish::home(project, image)?),
+        })
+    }
+
+    fn objects(&self, job: &Job<'_>, site: &Site, name: &str) -> Result<Vec<Value>> {
+        objects::Blueprint { job, site, container: &self.container, name, image: &self.image }.objects()
+    }
+}
+
+/// The objects of a first attempt, for a cluster as XPK makes it. No cluster is asked.
+pub fn render(project: &Project<'_>, job: &Job<'_>, known: &Known<'_>, inputs: Option<&Digest>) -> Result<Vec<Value>> {
+    Draft::of(project, job, known)?.objects(job, &Site::assume(job)?, &names::of_workload(job, inputs, 1))
+}

@@ -1,0 +1,184 @@
+//! How a run's last attempt stands, wherever it is, and stopping it.
+
+use std::fmt::{self, Display};
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::docker;
+use super::job::Job;
+use super::kubernetes::Remote;
+use super::record::{History, Record, State};
+use crate::base::error::Result;
+use crate::base::process;
+use crate::manifest::NodeId;
+use crate::manifest::spec::Cluster;
+use crate::project::Project;
+use crate::store::files;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Phase {
+    /// Its `mxb` was stopped between claiming the name and creating the workload.
+    Unsubmitted,
+    Queued,
+    Admitted,
+    WaitingForNodes,
+    Pulling,
+    Running,
+    Preempted,
+    Succeeded,
+    Failed,
+    Interrupted,
+    Cancelled,
+    Lost,
+}
+
+#[derive(Debug, Clone)]
+pub struct Status {
+    pub phase: Phase,
+    pub reason: String,
+    pub restarts: u32,
+    pub ended: Option<Timestamp>,
+}
+
+impl Phase {
+    pub fn is_final(self) -> bool {
+        matches!(self, Self::Succeeded | Self::Failed | Self::Interrupted | Self::Cancelled | Self::Lost)
+    }
+}
+
+impl Display for Phase {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::WaitingForNodes => formatter.pad("waiting for nodes"),
+            other => formatter.pad(&format!("{other:?}").to_lowercase()),
+        }
+    }
+}
+
+impl Status {
+    pub fn new(phase: Phase, reason: impl Into<String>) -> Self {
+        Self { phase, reason: reason.into(), restarts: 0, ended: None }
+    }
+
+    pub fn of_record(record: &Record) -> Self {
+        let phase = match record.state {
+            State::Running => Phase::Running,
+            State::Succeeded => Phase::Succeeded,
+            State::Failed => Phase::Failed,
+            State::Interrupted => Phase::Interrupted,
+            State::Cancelled => Phase::Cancelled,
+            State::Lost => Phase::Lost,
+        };
+        Self {
+            phase,
+            reason: record.reason.clone().unwrap_or_default(),
+            restarts: record.restarts,
+            ended: record.finished,
+        }
+    }
+}
+
+impl Display for Status {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{}", self.phase)?;
+        if self.restarts > 0 {
+            write!(formatter, " after {}", crate::base::text::count(self.restarts as usize, "restart"))?;
+        }
+        self.reason
+            .lines()
+            .next()
+            .map_or(Ok(()), |line| write!(formatter, " ({})", line.trim_end_matches(", after printing:")))
+    }
+}
+
+pub struct Attempt<'a> {
+    pub record: Record,
+    pub status: Status,
+    /// Its cluster, if that was asked.
+    pub remote: Option<Remote<'a>>,
+}
+
+/// The attempt that started last: in this folder, or on the run's cluster from any machine.
+/// A workload that has ended with nobody watching is put on record here.
+pub fn latest<'a>(project: &'a Project<'a>, id: &'a NodeId) -> Result<Option<Attempt<'a>>> {
+    let (session, history) = (project.session, History::of(project.manifest, id));
+    let (own, job) = (history.newest(|_| true)?, Job::of(project.manifest, id));
+    let unfinished = own.as_ref().filter(|own| own.state == State::Running && own.workload.is_some());
+    let declared = job.as_ref().ok().filter(|job| job.cluster.is_some()).map(|job| job.spec.cluster.to_string());
+    let cluster = unfinished.map(|own| own.cluster.clone()).or(declared);
+    if let (Err(error), None) = (&job, &cluster) {
+        session.reporter.warn(format!("no cluster is asked about {id}: {error}"));
+    }
+    let Some(cluster) = cluster.filter(|_| !session.http.offline) else {
+        return own.map(|record| here(project, id, record)).transpose();
+    };
+    let remote = Remote::new(project, id, &cluster)?;
+    let is_newer = |record: &Record| own.as_ref().is_none_or(|own| record.started >= own.started);
+    let theirs = remote.records()?.pop().filter(is_newer);
+    let Some(mut record) = theirs.or(unfinished.filter(|own| remote.holds(own)).cloned()) else {
+        return own.map(|record| here(project, id, record)).transpose();
+    };
+    let mut status = if record.state == State::Running { remote.observe(&record)? } else { Status::of_record(&record) };
+    project.state_folder()?;
+    record = match (history.try_lock()?, &job) {
+        (Some(_lock), Ok(job)) if record.state == State::Running && status.phase.is_final() => {
+            let record = remote.follow(job, record, false)?;
+            status = Status::of_record(&record);
+            record
+        }
+        (Some(_lock), _) => remote.keep(record)?,
+        (None, _) => Record { attempt: remote.mirror_of(&record)?.map_or(0, |own| own.attempt), ..record },
+    };
+    Ok(Some(Attempt { record, status, remote: Some(remote) }))
+}
+
+/// What this machine can tell of an attempt.
+fn here<'a>(project: &Project<'_>, id: &NodeId, record: Record) -> Result<Attempt<'a>> {
+    let mut status = Status::of_record(&record);
+    if record.state == State::Running && !History::of(project.manifest, id).is_active() {
+        status = match Cluster::named(&record.cluster) {
+            Cluster::Declared(_) => Status::new(Phase::Running, "when it was last seen; its cluster was not asked"),
+            Cluster::Docker if !docker::orphans(project, id)?.is_empty() => {
+                Status::new(Phase::Running, "its mxb was killed; `mxb apply` attaches to its containers")
+            }
+            _ => Status::new(Phase::Interrupted, "its mxb was killed"),
+        };
+    }
+    Ok(Attempt { record, status, remote: None })
+}
+
+/// Stops an attempt that has not ended.
+pub fn cancel(project: &Project<'_>, id: &NodeId, attempt: &Attempt<'_>) -> Result<()> {
+    let (history, mut record) = (History::of(project.manifest, id), attempt.record.clone());
+    if record.workload.is_some() {
+        let remote = Remote::new(project, id, &record.cluster)?;
+        if !remote.holds(&record) {
+            return Err(
+                crate::error!("{id} was submitted to another server or namespace").help("switch the kubeconfig back")
+            );
+        }
+        let record = remote.cancel(&record)?;
+        return history.try_lock()?.map_or(Ok(()), |_lock| remote.keep(record).map(drop));
+    }
+    files::write(&history.cancel_mark(record.attempt), b"")?;
+    let is_running = || {
+        Ok::<_, crate::base::error::Error>(
+            history.newest(|own| own.attempt == record.attempt)?.is_some_and(|own| own.state == State::Running),
+        )
+    };
+    while is_running()? {
+        if let Some(_lock) = history.try_lock()?
+            && is_running()?
+        {
+            if Cluster::named(&record.cluster) == Cluster::Docker {
+                let engine = project.session.engine()?;
+                docker::orphans(project, id)?.iter().for_each(|found| drop(engine.adopt(&found.id)));
+            }
+            (record.state, record.finished) = (State::Cancelled, Some(Timestamp::now()));
+            return history.save(&record);
+        }
+        process::pause(Duration::from_millis(50))?;
+    }
+    Ok(())
+}
