@@ -18,6 +18,8 @@ const TEMPLATES: &[(&str, &str)] = &[
     ("gpu-stable-stack", include_str!("../../recipes/images/gpu-stable-stack.toml")),
     ("prebuilt", include_str!("../../recipes/images/prebuilt.toml")),
     ("nightly-images", include_str!("../../recipes/nightly-images.toml")),
+    ("unit-tests", include_str!("../../recipes/unit-tests.toml")),
+    ("mixtral-8x7b", include_str!("../../recipes/mixtral-8x7b.toml")),
 ];
 
 pub fn parser() -> PossibleValuesParser {

@@ -269,6 +269,9 @@ fn plan_image(project: &Project<'_>, id: &NodeId, known: &mut Known<'_>, intent:
         .zip(step.key)
         .filter(|_| irreproducible.is_empty())
         .and_then(|(applied, key)| applied.outputs_of(&key));
+    if project.manifest.image(id)?.prebuilt {
+        step.outputs = Some(outputs::of_prebuilt(image::locking::base_digest(project, id)?, step.inputs));
+    }
     let mut step = step.build(applied, known);
     step.remarks.extend(
         (!irreproducible.is_empty())

@@ -68,6 +68,11 @@ pub fn of_image(project: &Project<'_>, id: &NodeId, built: &Built, inputs: Diges
     Ok(Outputs { identity: Identity { output: digest, inputs }, values })
 }
 
+/// Of a `ref` that has not been read yet.
+pub fn of_prebuilt(digest: Digest, inputs: Digest) -> Outputs {
+    Outputs { identity: Identity { output: digest, inputs }, values: json!({ "digest": digest }) }
+}
+
 pub fn of_run(manifest: &Manifest, id: &NodeId, record: &Record) -> Outputs {
     let folder = History::of(manifest, id).folder(record.attempt);
     let folder = folder.strip_prefix(&manifest.folder).unwrap_or(&folder);

@@ -170,7 +170,7 @@ fn one_exec_leaves_the_files_of_another_alone_until_it_ends() {
 fn logs_prints_the_last_attempt_or_the_one_that_is_named() {
     let project = graph();
     project.mxb("logs train").exits(1).says(&["run.train has not run yet"]);
-    project.mxb("logs code").exits(2).says(&["only a run has a log"]);
+    project.mxb("logs code").exits(2).says(&["this command is about runs"]);
     project.mxb("apply").ok();
     project.edit("echo training", "echo again");
     project.mxb("apply").ok();

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::json;
 
+use crate::render::{container, variable};
 use crate::support::git::Repository;
 use crate::support::oci::Image;
 use crate::support::registry::{Item, Registry};
@@ -159,7 +160,8 @@ fn with_local_repositories(project: &Project, mut text: String) -> String {
                 ("requirements.txt", "jax>=0.4.30\norbax\n"),
                 ("constraints_gpu.txt", "jax==0.4.38\njax-cuda12-plugin==0.4.38\ntransformer-engine==1.13.0+e5edd6c\n"),
                 ("requirements_with_jax_stable_stack.txt", "orbax\n"),
-                ("MaxText/train.py", "# the trainer\n"),
+                ("MaxText/train.py", "from MaxText import pyconfig\n"),
+                ("MaxText/configs/base.yml", ""),
             ];
             repository.commit(TIME, &files);
             repository.git(&["tag", "tpu-recipes-v0.1.2"]);
@@ -199,8 +201,9 @@ fn without_debian_packages(text: &str) -> String {
 #[test]
 fn every_recipe_is_a_template_that_loads_in_a_new_folder() {
     let project = Project::new("");
+    let others = ["nightly-images", "unit-tests", "mixtral-8x7b"].map(|name| recipes().join(format!("{name}.toml")));
     let help = project.mxb("init --help").ok().stdout.split_whitespace().collect::<Vec<_>>().join(" ");
-    for path in manifests_in(&recipes().join("images")).into_iter().chain([recipes().join("nightly-images.toml")]) {
+    for path in manifests_in(&recipes().join("images")).into_iter().chain(others) {
         let (name, recipe) = (path.file_stem().unwrap().to_str().unwrap(), fs::read_to_string(&path).unwrap());
         let summary = recipe.lines().next().unwrap().trim_start_matches("# ").trim_end_matches('.');
         assert!(help.contains(&format!("{name}: {summary}")), "{name} is not in:\n{help}");
@@ -395,4 +398,39 @@ fn keeping_going_never_applies_a_stale_section() {
     assert_eq!(statuses, ["failed", "failed", "failed", "ok"]);
     assert_eq!(project.lock_text(), before);
     project.mxb("apply --keep-going --locked").exits(1).says(&["--locked was given"]);
+}
+
+#[test]
+fn mixtral_renders_what_the_guides_benchmark_runner_call_expands_to() {
+    let world = World::new("mixtral-8x7b");
+    let jobset = world.project.mxb("render --var project=p --var output=gs://out").ok().json()[0].clone();
+    let (replicated, container) = (&jobset["spec"]["replicatedJobs"][0], container(&jobset));
+    let expansion = "python3 -m MaxText.train MaxText/configs/base.yml per_device_batch_size=12 ici_fsdp_parallelism=-1 \
+        max_target_length=4096 remat_policy=custom decoder_layer_input=offload out_proj=offload query_proj=offload \
+        key_proj=offload value_proj=offload attention=flash gcs_metrics=true use_iota_embed=true \
+        dataset_path=gs://max-datasets-rogue dataset_type=synthetic reuse_example_batch=1 enable_checkpointing=false \
+        profiler=xplane sa_block_q=2048 sa_block_q_dkv=2048 sa_block_q_dq=2048 megablox=false sparse_matmul=false \
+        capacity_factor=1.25 tokenizer_path=assets/tokenizer.mistral-v1 steps=20 model_name=mixtral-8x7b \
+        base_output_directory=gs://out use_vertex_tensorboard=false vertex_tensorboard_project= \
+        vertex_tensorboard_region= run_name=mixtral";
+    assert_eq!(container["args"], json!(expansion.split(' ').collect::<Vec<_>>()));
+    let flags = "--xla_tpu_scoped_vmem_limit_kib=81920 --xla_tpu_enable_async_collective_fusion=true \
+        --xla_tpu_enable_async_collective_fusion_fuse_all_gather=true \
+        --xla_tpu_enable_async_collective_fusion_multiple_steps=true --xla_tpu_overlap_compute_collective_tc=true \
+        --xla_enable_async_all_gather=true --xla_tpu_enable_data_parallel_all_reduce_opt=true \
+        --xla_tpu_data_parallel_opt_different_sized_ops=true";
+    for (name, value) in [
+        ("ENABLE_PATHWAYS_PERSISTENCE", "1"),
+        ("JAX_PLATFORMS", "tpu,cpu"),
+        ("ENABLE_PJRT_COMPATIBILITY", "true"),
+        ("TPU_STDERR_LOG_LEVEL", "0"),
+        ("TPU_MIN_LOG_LEVEL", "0"),
+        ("TF_CPP_MIN_LOG_LEVEL", "0"),
+        ("TPU_VMODULE", "real_program_continuator=1"),
+        ("LIBTPU_INIT_ARGS", flags),
+    ] {
+        assert_eq!(variable(container, name), value);
+    }
+    assert!(variable(container, "XLA_FLAGS").is_null());
+    assert_eq!([&replicated["replicas"], &replicated["template"]["spec"]["parallelism"]], [1, 64]);
 }

@@ -37,3 +37,26 @@ make_published() {
   need debian_image
   boxed crane push "$WORK/debian_image/layout" "$PLAIN_REGISTRY/tpu:debian"
 }
+
+# Kubernetes with two nodes, and nothing else.
+make_cluster() {
+  need servers
+  "$RIG/k8s-up.sh"
+}
+
+# That cluster as XPK leaves it.
+make_xpk_cluster() {
+  need cluster
+  "$RIG/xpk-up.sh"
+}
+
+# The example, with two processes, and its image in the plain registry. `--on` says where it trains.
+make_pair() {
+  need example
+  need servers
+  copy_example
+  sed -e '/^skip_jax_distributed_system/d; /^network = false/d' -e "s|^wheels = .*|&\npush = \"$PLAIN_REGISTRY/example\"|" \
+    -e 's/^image = .*/&\nprocesses = 2\nexpect.final-loss = { max = 7 }/' maxtext.toml.example >maxtext.toml
+  printf '[cluster.rig]\nkind = "kubernetes"\naccelerator = "v6e-8"\n' >>maxtext.toml
+  boxed "$MXB" apply --locked image.tpu
+}

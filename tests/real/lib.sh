@@ -23,6 +23,7 @@ export XDG_CONFIG_HOME=${XDG_CONFIG_HOME:-$HOME/.config} CONDARC=${CONDARC:-$HOM
 # check FUNCTION [ARGUMENT...]: one test, in an empty folder. Its first failing command fails it, and shows its output.
 check() {
   local name="$SUBJECT: $*" started=$SECONDS status folder log
+  [[ $name =~ ${MXB_REAL_ONLY:-.} ]] || return 0
   folder=$WORK/checks/${name//[^a-zA-Z0-9]/_}
   log=$WORK/logs/${folder##*/}
   rm -rf "$folder"
@@ -83,7 +84,7 @@ refuses() {
   echo "$said"
   same 1 "$status"
   # A long message is wrapped behind a gutter.
-  [[ $(tr -s ' \n' ' ' <<<"${said//│/}") == *"$1"* ]] || fail "it does not say \`$1\`"
+  [[ $(tr -s ' \n' ' ' <<<"${said//[│|]/}") == *"$1"* ]] || fail "it does not say \`$1\`"
 }
 
 # boxed [NAME=VALUE...] COMMAND...: runs where the rig's Docker and registries are, and nothing else is.
@@ -134,4 +135,45 @@ layout_layers() {
 # losses LOG: a line `STEP LOSS` for each step that MaxText printed. It does not depend on mxb's own parser.
 losses() {
   sed -n 's/.*completed step: \([0-9]*\),.*, loss: \([^,]*\).*/\1 \2/p' "$1" | uniq
+}
+
+# mxb ARGUMENT...: mxb, where the rig's servers are.
+mxb() {
+  boxed "$MXB" "$@"
+}
+
+# state RUN: what `status` says of it.
+state() {
+  mxb status "$1" --json | jq -r '.runs[0].state'
+}
+
+# is_state RUN STATE
+is_state() {
+  [ "$(state "$1")" = "$2" ]
+}
+
+# logged RUN TEXT [OPTION...]: its log holds the text.
+logged() {
+  [[ $(mxb logs "$1" "${@:3}") == *"$2"* ]]
+}
+
+# kill_mxb SIGNAL: signals the mxb that follows a run of this check.
+kill_mxb() {
+  pkill "-$1" -f "^$MXB apply --file $PWD"
+}
+
+# An argument that a shell, YAML and kubelet would each take apart, in TOML and as it should arrive.
+# shellcheck disable=SC2016,SC2034
+AWKWARD_TOML='"it'\''s \"a\": $HOME $(PATH) $$(PATH) `id` \\ #x\n- é"' \
+  AWKWARD=$'it\'s "a": $HOME $(PATH) $$(PATH) `id` \\ #x\n- é'
+
+# trained_as_one_job CLUSTER: the fixture `pair` trains there, on two devices that belong to two hosts.
+trained_as_one_job() {
+  need pair
+  cd "$WORK/pair"
+  mxb apply --locked --yes --on "$1" --json >"$1.json"
+  holds "$1.json" '.nodes[-1].outputs | .steps == 3 and .verdict == "passed" and .metrics["total-weights"] == 2 * 64'
+  mxb logs train --host 1 >second
+  same "$(losses <(mxb logs train --host 0))" "$(losses second)"
+  grep -F 'Jax process id is 1' second
 }

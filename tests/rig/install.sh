@@ -1,11 +1,12 @@
 #!/bin/bash
-# install.sh [PACKAGE...]: installs the rig's programs, and any further Debian packages. crane and uv go below target/.
+# install.sh [PACKAGE...]: installs the rig's programs, and any further Debian packages. The others go below target/.
 set -euo pipefail
 # shellcheck source=lib.sh
 . "$(dirname "$0")/lib.sh"
 
 packages=(
-  apache2-utils containerd curl docker-registry docker.io iproute2 iptables jq mmdebstrap openssl runc time tini umoci zstd
+  apache2-utils containerd containernetworking-plugins curl docker-registry docker.io iproute2 iptables jq libxml2-utils
+  mmdebstrap openssl procps runc time tini umoci zstd
   "$@"
 )
 
@@ -24,4 +25,7 @@ DEBIAN_FRONTEND=noninteractive apt-get -o DPkg::Lock::Timeout=300 install -y -qq
 
 # The peer is the same uv that mxb resolves with.
 uv=$(sed -n 's/^resolver = "uv \(.*\)"$/\1/p' "$REPOSITORY/lockfiles/maxtext.lock")
-MAMBA_ROOT_PREFIX=$TOOLS.mamba micromamba create -q -y -p "$TOOLS" --override-channels -c conda-forge crane "uv=$uv"
+MAMBA_ROOT_PREFIX=$TOOLS.mamba micromamba create -q -y -p "$TOOLS" --override-channels -c conda-forge crane "uv=$uv" \
+  kubernetes-{server,node,client}=1.34.3 etcd coredns actionlint
+python3 -m venv "$XPK"
+"$XPK/bin/pip" install -q --disable-pip-version-check xpk==1.16.0

@@ -7,6 +7,7 @@
 RIG=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
 REPOSITORY=${RIG%/tests/rig}
 TOOLS=$REPOSITORY/target/rig-tools
+export XPK=$REPOSITORY/target/xpk
 STATE=${MXB_RIG_STATE:-${TMPDIR:-/tmp}/mxb-rig}
 export PATH=$TOOLS/bin:$PATH
 export DOCKER_HOST=unix://$STATE/docker/docker.sock DOCKER_CONFIG=$STATE/docker-client
@@ -14,6 +15,12 @@ export DOCKER_HOST=unix://$STATE/docker/docker.sock DOCKER_CONFIG=$STATE/docker-
 # These addresses exist only inside a box. The last two want the login.
 export PLAIN_REGISTRY=127.0.0.1:5000 BASIC_REGISTRY=127.0.0.1:5001 TLS_REGISTRY=127.0.0.1:5002
 export REGISTRY_USER=user REGISTRY_PASSWORD=rig-password REGISTRY_CA=$STATE/docker/registry/ca.crt
+
+# The cluster: its control plane's address, and the folder behind its one claim.
+export CONTROL=10.77.0.1 CLUSTER_DISK=$STATE/docker/k8s/disk
+export KUBECONFIG=$STATE/docker/k8s/kubeconfig KUBECACHEDIR=$STATE/docker/k8s/cache
+# Files of other projects that tests compare with: schemas/ and reference/accelerators.csv.
+export MXB_REFERENCE=${MXB_REFERENCE:-$REPOSITORY/../shared}
 
 # box_namespace BOX: the name of its network namespace and cgroups, which the whole machine shares.
 box_namespace() {
@@ -80,6 +87,10 @@ wait_for() {
 # rig_docker ARGUMENT...: the client may be newer than the engine, so it is told which API to speak.
 rig_docker() {
   in_box docker DOCKER_API_VERSION="$(<"$STATE/docker/api-version")" /usr/bin/docker "$@"
+}
+
+rig_kubectl() {
+  in_box docker kubectl "$@"
 }
 
 # debian_mirror: the suite and the address that this machine's apt gets Debian from.

@@ -20,7 +20,7 @@ start() {
 version: 0.1
 log: {level: warn}
 storage: {filesystem: {rootdirectory: $folder/$1}, delete: {enabled: true}}
-http: {addr: "$2", secret: rig${4:+, $4}}
+http: {addr: ":${2#*:}", secret: rig${4:+, $4}}
 ${3:-}
 YAML
   serve "$box" "registry-$1" docker-registry serve "$folder/$1.yml"

@@ -1,0 +1,317 @@
+# shellcheck shell=bash
+# Runs on a real cluster of two nodes: first as it is, and then with JobSet, Kueue and XPK's objects.
+# shellcheck disable=SC2016 # The pods expand these scripts.
+
+# shellcheck source=../lib.sh
+. "$(dirname "$0")/../lib.sh"
+
+# project [CLUSTER_SETTINGS]: a manifest whose run `r` has both nodes, and the settings on standard input.
+project() {
+  need "$FIXTURE"
+  rig_kubectl delete job,configmap,secret --all --wait=false
+  [ "$FIXTURE" = cluster ] || { rig_kubectl delete jobset --all && rm -f "$CLUSTER_DISK"/*; }
+  mkdir -p code
+  echo "$PWD" >code/file
+  cat >maxtext.toml <<TOML
+source.code.path = "code"
+image.i = { base = "$PLAIN_REGISTRY/debian:base", copy = [{ source = "code", to = "/app" }], push = "$PLAIN_REGISTRY/job" }
+[cluster.rig]
+kind = "kubernetes"
+accelerator = "v6e-8"
+${1:-}
+[run.r]
+image = "i"
+cluster = "rig"
+$(cat)
+TOML
+}
+
+# Notes each start on the cluster's disk, and waits for the file `go`.
+WAITING='command = "echo $TPU_WORKER_ID >>/disk/starts; echo up; until [ -e /disk/go ]; do sleep 0.2 & wait; done; echo completed step: 0, loss: 1.5"'
+
+started_once() {
+  same '0 1' "$(sort "$CLUSTER_DISK/starts" | xargs)"
+}
+
+workload() {
+  mxb status r --json | jq -er '.runs[0].workload'
+}
+
+is_gone() {
+  [ -z "$(rig_kubectl get "$@" -o name)" ]
+}
+
+# says RUN STATE TEXT: `status` has that state, with the text in its reason.
+says() {
+  [[ $(mxb status "$1" --json | jq -r '.runs[0] | .state + ": " + .reason') == "$2: "*"$3"* ]]
+}
+
+hosts_find_each_other_and_get_their_arguments() {
+  project <<<"[[run.r.steps]]
+name = 'echo'
+command = ['printf', '%s\\n', $AWKWARD_TOML]
+[[run.r.steps]]
+name = 'meet'
+command = '''
+for host in \${TPU_WORKER_HOSTNAMES//,/ }; do until getent hosts \$host; do sleep 0.5; done; done
+echo \"I am \$TPU_WORKER_ID, and \$OWN \$LIBTPU_INIT_ARGS\"'''
+[run.r.env]
+OWN = $AWKWARD_TOML
+[run.list]
+image = 'i'
+cluster = 'rig'
+needs = ['r']
+command = ['printf', '%s', $AWKWARD_TOML]"
+  sed -i 's/^cluster = "rig"/&\nxla-flags = ["--xla_tpu_a=1"]/' maxtext.toml
+  mxb plan | tee plan
+  grep -F '8 chips: 1 slice of v6e-8, on 2 hosts' plan
+  grep -F "$1" plan
+  refuses 'pass --yes' mxb apply
+  mxb apply --yes
+  mxb logs r --host all >all
+  same '10.77.1.2 10.77.2.2' "$(grep -o '10\.77\.[12]\.2' all | sort -u | xargs)"
+  logged r "I am 1, and $AWKWARD --xla_tpu_a=1" --host 1
+  logged r "echo"$'\n'"$AWKWARD"
+  same "$AWKWARD" "$(mxb logs list)"
+  same "$(mxb apply --json | jq -r '.nodes[] | select(.id == "image.i").outputs.refs[0]')" \
+    "$(rig_kubectl get pods -l "mxb/workload=$(workload)" -o jsonpath='{.items[0].spec.containers[0].image}')"
+  unshare --net "$MXB" plan --offline --json | jq -e '[.nodes[] | select(.id | startswith("run.")).action] == ["none", "none"]'
+}
+
+a_failure_shows_the_first_failing_host() {
+  project <<<'command = "echo I am $TPU_WORKER_ID; if [ $TPU_WORKER_ID = 1 ]; then sleep 2; echo broken; exit 9; fi; sleep 600"'
+  refuses 'host 1 exited with code 9, after printing: I am 1 broken' mxb apply --yes
+  mxb plan | grep -E 'r-[0-9a-f]{10} failed'
+  sed -i 's/^command = .*/command = ["sleep", "600"]\ntimeout = 6\ngrace-period = "1h"/' maxtext.toml
+  refuses 'timed out after 6s' mxb apply --yes
+}
+
+secrets_reach_the_pod_and_nothing_else() {
+  project <<<'secrets = { MINE = { env = "HOST_TOKEN" }, THEIRS = { secret = "held", key = "token" } }
+command = "echo $MINE $THEIRS ${#MINE} ${#THEIRS}"'
+  refuses 'has no Secret `held`' boxed HOST_TOKEN=open-sesame "$MXB" apply --yes
+  rig_kubectl create secret generic held --from-literal=token=swordfish
+  boxed HOST_TOKEN=open-sesame "$MXB" apply --yes >printed 2>&1
+  logged r '**** **** 11 9'
+  logged r '**** **** 11 9' --host 1
+  rig_kubectl get jobset,job,pod,configmap -o json >objects
+  mxb render >rendered
+  same none "none$(grep -rlE 'open-sesame|swordfish' . || true)"
+  rig_kubectl delete jobset "$(workload)"
+  wait_for 60 is_gone secret -l mxb/workload
+}
+
+a_run_starts_once_whatever_happens_to_mxb() {
+  project <<<"$WAITING"
+  mxb apply --file "$PWD" --yes &
+  wait_for 90 logged r up --host 1
+  kill_mxb KILL
+  wait $! || true
+  # Nothing of this machine is left, and attaching needs no consent.
+  rm -rf .mxb
+  boxed MXB_CACHE_DIR="$PWD/empty" "$MXB" plan | grep -F 'attaches to'
+  boxed MXB_CACHE_DIR="$PWD/empty" MXB_HTTP_TIMEOUT=20 "$MXB" apply >followed 2>&1 &
+  wait_for 60 grep -F '| up' followed
+  # Every connection to the server breaks, and new ones are refused.
+  local rule=(OUTPUT -d "$CONTROL" -p tcp --dport 6443 -m owner --gid-owner 0 -j REJECT --reject-with tcp-reset)
+  boxed iptables -A "${rule[@]}"
+  wait_for 60 grep -F 'Waiting for the cluster' followed || true
+  boxed iptables -D "${rule[@]}"
+  touch "$CLUSTER_DISK/go"
+  wait $!
+  grep -F 'Waiting for the cluster' followed
+  same 'up completed step: 0, loss: 1.5' "$(mxb logs r | xargs)"
+  started_once
+}
+
+two_machines_share_one_run_whose_result_outlives_the_jobset() {
+  project <<<"$WAITING"
+  mxb lock
+  for machine in a b c; do mkdir $machine && cp -r maxtext.toml code lockfiles $machine; done
+  boxed MXB_CACHE_DIR="$PWD/a/cache" "$MXB" -f a apply --yes --detach &
+  boxed MXB_CACHE_DIR="$PWD/b/cache" "$MXB" -f b apply --yes --detach
+  wait $!
+  touch "$CLUSTER_DISK/go"
+  local name
+  name=$(rig_kubectl get jobset -o name)
+  rig_kubectl wait --for=condition=Completed "$name" --timeout=90s
+  # Nobody has seen the end, so the JobSet has no TTL yet.
+  same none "none$(rig_kubectl get "$name" -o jsonpath='{.spec.ttlSecondsAfterFinished}')"
+  is_state r succeeded
+  same 43200 "$(rig_kubectl get "$name" -o jsonpath='{.spec.ttlSecondsAfterFinished}')"
+  rig_kubectl patch "$name" --type=merge -p '{"spec": {"ttlSecondsAfterFinished": 0}}'
+  wait_for 30 is_gone jobset
+  mxb -f c apply --json >late.json
+  holds late.json '.nodes[-1] | .status == "cached" and .outputs.metrics["final-loss"] == 1.5'
+  mxb -f c results --html page.html
+  grep -F '<figcaption>Loss' page.html
+  started_once
+}
+
+a_claim_that_was_never_submitted_is_taken_up_and_a_lost_run_is_not() {
+  project <<<"$WAITING"
+  mxb apply --yes --detach
+  wait_for 90 logged r up --host 1
+  local name
+  name=$(workload)
+  rig_kubectl delete jobset "$name" --cascade=foreground
+  rig_kubectl get configmap "mxb-$name" -o json >submitted.json
+  refuses 'pass --rerun' mxb apply --yes
+  refuses 'pass --rerun' mxb apply --yes
+  is_gone jobset
+  # As an mxb leaves it that is killed between its two requests.
+  jq 'del(.metadata.resourceVersion) | .data["record.json"] |= sub("submitted"; "claimed")' submitted.json | rig_kubectl replace -f -
+  rm -r .mxb
+  is_state r unsubmitted
+  touch "$CLUSTER_DISK/go"
+  mxb apply --yes
+  same "$name" "$(workload)"
+}
+
+an_outdated_run_is_replaced_only_with_consent() {
+  project <<<'command = """bash -c '\''trap "sleep 1; echo saved $(</app/file) >>/disk/ends; exit" TERM; echo up $(</app/file); while :; do sleep 0.1; done'\'' | tee /tmp/log && echo never"""'
+  echo old >code/file
+  mxb apply --yes --detach
+  wait_for 90 logged r 'up old' --host 1
+  echo new >code/file
+  mxb plan --json >plan.json
+  holds plan.json '.nodes[-1] | .action == "replace" and .chips == 8 and any(.reasons[]; contains("is outdated"))'
+  refuses 'would be cancelled' mxb apply
+  is_state r running
+  mxb apply --yes --detach
+  same 'saved old saved old' "$(xargs <"$CLUSTER_DISK/ends")"
+  wait_for 90 logged r 'up new'
+  mxb cancel r
+  is_state r cancelled
+  wait_for 60 is_gone pods
+  mxb plan | grep -F 'was cancelled'
+}
+
+logs_follow_all_hosts_across_a_restart() {
+  project <<<'restarts = 1
+command = "echo try; sleep 4; [ -e /disk/failed ] || [ $TPU_WORKER_ID = 0 ] || { touch /disk/failed; exit 1; }; [ -e /disk/second$TPU_WORKER_ID ] || { touch /disk/second$TPU_WORKER_ID; [ $TPU_WORKER_ID = 1 ] || sleep 600; }"'
+  mxb apply --yes --detach
+  mxb logs r --follow --host all >all
+  same '[0] try [0] try [1] try [1] try' "$(sort all | xargs)"
+  mxb status --json >status.json
+  holds status.json '.runs[0] | .state == "succeeded" and .restarts == 1'
+}
+
+status_gives_the_clusters_own_reason() {
+  project <<<"$WAITING
+[run.second]
+extends = 'r'
+[run.urgent]
+extends = 'r'
+priority = 'high'
+[run.nowhere]
+extends = 'r'
+queue = false
+accelerator = 'v5p-8'
+[run.private]
+extends = 'r'
+image = 'private'
+[image.private]
+extends = 'i'
+push = '$BASIC_REGISTRY/job'"
+  mxb apply r nowhere --yes --detach
+  wait_for 90 is_state r running
+  wait_for 30 says nowhere 'waiting for nodes' "didn't match Pod's node affinity/selector"
+  mxb apply second --yes --detach
+  wait_for 30 says second queued 'insufficient unused quota'
+  mxb apply urgent --yes --detach
+  wait_for 30 says r preempted 'Preempted'
+  refuses 'pass --yes' mxb cancel
+  mxb cancel --yes
+  export DOCKER_CONFIG=$PWD/logins
+  boxed crane auth login "$BASIC_REGISTRY" -u "$REGISTRY_USER" -p "$REGISTRY_PASSWORD"
+  mxb apply private --yes --detach
+  wait_for 90 says private pulling 'no basic auth credentials'
+  mxb cancel private
+}
+
+running_out_of_memory_is_named() {
+  project <<<'queue = false
+resources.memory = "48Mi"
+command = ["tail", "/dev/zero"]'
+  refuses 'ran out of memory (OOMKilled)' mxb apply --yes
+}
+
+what_would_never_start_is_refused_before_any_upload() {
+  project <<<'command = "true"'
+  sed -i 's|/job"|/refused"|' maxtext.toml
+  refused() {
+    sed "\$a $1" maxtext.toml >other.toml
+    refuses "$2" mxb -f other.toml apply --yes
+  }
+  refused 'resources.cpu = 1' 'covers only google.com/tpu, so it would never be admitted'
+  refused 'slices = 2' 'the whole quota of the queue cluster-queue is 8'
+  refused 'priority = "hihg"' 'did you mean `high`?'
+  refused 'queue = "multislice"' 'did you mean `multislice-queue`?'
+  refused 'mounts."/x" = { claim = "absent" }' 'has no claim `absent`'
+  refused 'node-selector."not a label" = "x"' 'a dry run failed'
+  local field=/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties/failurePolicy/properties
+  move() {
+    rig_kubectl patch crd jobsets.jobset.x-k8s.io --type=json -p "[{\"op\": \"move\", \"from\": \"$field/$1\", \"path\": \"$field/$2\"}]"
+  }
+  move maxRestarts other
+  sleep 3
+  local said
+  said=$(mxb apply --yes 2>&1) || true
+  move other maxRestarts
+  [[ $said == *'unknown field "spec.failurePolicy.maxRestarts"'* ]] || fail "$said"
+  refuses NAME_UNKNOWN boxed crane ls "$PLAIN_REGISTRY/refused"
+  is_gone configmap -l mxb/run
+}
+
+every_family_passes_the_servers_own_checks() {
+  project <<<'command = "true"
+restarts = 1
+restart-on = [42]
+accelerator = "${{ matrix.name }}"
+slices = 2
+matrix.name = ["v4-8", "v5e-16", "v5p-17920", "tpu7x-4x4x4", "l4-1", "h100-80gb-8", "h100-mega-80gb-8", "gb200-4", "n2-standard-4-2"]'
+  mxb render >rendered.json
+  jq '.[], (.[] | {apiVersion: "batch/v1", kind: "Job", metadata: {name: .metadata.name}, spec: .spec.replicatedJobs[0].template.spec})' rendered.json |
+    rig_kubectl create --dry-run=server --validate=strict -f - | tee created
+  same 18 "$(wc -l <created)"
+}
+
+any_kubeconfig_works_with_the_documented_rights() {
+  project 'context = "member"' <<<'command = "echo $TOKEN"
+secrets.TOKEN = { file = "code/file" }'
+  refuses '403 Forbidden' mxb plan
+  awk '/^```/ { inside = $0 == "```yaml"; next } inside' "$REPOSITORY/docs/kubernetes.md" | rig_kubectl apply -f -
+  rig_kubectl create clusterrolebinding member --clusterrole=mxb --user=member
+  mxb apply --yes 2>&1 | tee log
+  same 0 "$(grep -c warning log)"
+  sed -i 's/"member"/"certified"/' maxtext.toml
+  is_state r succeeded
+  printf '#!/bin/sh\necho %q\n' '{"apiVersion": "client.authentication.k8s.io/v1", "kind": "ExecCredential", "status": {"token": "admin-token"}}' >plugin
+  chmod +x plugin
+  sed "s|{token: member-token}|{exec: {apiVersion: client.authentication.k8s.io/v1, command: $PWD/plugin, interactiveMode: Never}}|" "$KUBECONFIG" >kubeconfig
+  sed -i 's/"certified"/"member"\nkubeconfig = "kubeconfig"/' maxtext.toml
+  rig_kubectl delete clusterrolebinding member
+  is_state r succeeded
+}
+
+FIXTURE=cluster
+if [ ! -e "$WORK/fixtures/xpk_cluster.made" ]; then
+  check hosts_find_each_other_and_get_their_arguments 'as an Indexed Job with no queue'
+  check a_failure_shows_the_first_failing_host 'in a Job'
+fi
+FIXTURE=xpk_cluster
+check hosts_find_each_other_and_get_their_arguments 'as a JobSet in the queue multislice-queue, at priority medium'
+check a_failure_shows_the_first_failing_host 'in a JobSet'
+check secrets_reach_the_pod_and_nothing_else
+check a_run_starts_once_whatever_happens_to_mxb
+check two_machines_share_one_run_whose_result_outlives_the_jobset
+check a_claim_that_was_never_submitted_is_taken_up_and_a_lost_run_is_not
+check an_outdated_run_is_replaced_only_with_consent
+check logs_follow_all_hosts_across_a_restart
+check status_gives_the_clusters_own_reason
+check running_out_of_memory_is_named
+check what_would_never_start_is_refused_before_any_upload
+check every_family_passes_the_servers_own_checks
+check any_kubeconfig_works_with_the_documented_rights
+check trained_as_one_job rig

@@ -1,0 +1,154 @@
+"""A stand-in for the controllers of JobSet and Kueue, in the namespace `default`. Usage: controllers.py SERVER CA
+
+It makes a JobSet's Jobs and Service, and keeps its restarts, conditions and TTL. It admits by the one queue's TPU
+quota, and preempts by priority. It has no webhook, and no exclusive placement.
+"""
+
+import copy
+import http.client
+import json
+import ssl
+import sys
+import time
+import traceback
+from datetime import UTC, datetime
+
+JOBSETS = "/apis/jobset.x-k8s.io/v1alpha2/namespaces/default/jobsets"
+WORKLOADS = "/apis/kueue.x-k8s.io/v1beta2/namespaces/default/workloads"
+JOBS = "/apis/batch/v1/namespaces/default/jobs"
+KEY, TPU = "jobset.sigs.k8s.io/", "google.com/tpu"
+connection = http.client.HTTPSConnection(
+    sys.argv[1].removeprefix("https://"), context=ssl.create_default_context(cafile=sys.argv[2])
+)
+
+
+def call(method, path, body=None):
+    kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
+    connection.request(method, path, body and json.dumps(body), {"Authorization": "Bearer admin-token", "Content-Type": kind})
+    response = connection.getresponse()
+    answer = json.load(response)
+    assert response.status < 300 or response.status in (404, 409), answer
+    return answer
+
+
+def condition(kind, status, reason, message=""):
+    now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    return {"type": kind, "status": str(status), "reason": reason, "message": message, "lastTransitionTime": now}
+
+
+def holding(thing, kind):
+    conditions = thing.get("status", {}).get("conditions", [])
+    return next((each for each in conditions if each["type"] == kind and each["status"] == "True"), None)
+
+
+def name_of(thing):
+    return thing["metadata"]["name"]
+
+
+def owned(jobset, name, labels):
+    owner = {key: jobset[key] for key in ("apiVersion", "kind")} | {"name": name_of(jobset), "uid": jobset["metadata"]["uid"]}
+    return {"name": name, "labels": labels, "ownerReferences": [owner]}
+
+
+def template_of(jobset):
+    return jobset["spec"]["replicatedJobs"][0]["template"]["spec"]["template"]
+
+
+def chips(jobset):
+    (replicated,) = jobset["spec"]["replicatedJobs"]
+    limits = template_of(jobset)["spec"]["containers"][0].get("resources", {}).get("limits", {})
+    return int(limits.get(TPU, 0)) * replicated["replicas"] * replicated["template"]["spec"]["parallelism"]
+
+
+def admit(jobsets):
+    """Sets `suspend` on each queued JobSet, and the conditions of its Workload."""
+    queue = call("GET", "/apis/kueue.x-k8s.io/v1beta2/clusterqueues/cluster-queue")
+    free = int(queue["spec"]["resourceGroups"][0]["flavors"][0]["resources"][0]["nominalQuota"])
+    classes = {name_of(each): each["value"] for each in call("GET", "/apis/scheduling.k8s.io/v1/priorityclasses")["items"]}
+
+    def rank(jobset):
+        priority = classes.get(template_of(jobset)["spec"].get("priorityClassName"), 0)
+        return -priority, jobset["spec"].get("suspend", True), jobset["metadata"]["creationTimestamp"]
+
+    for jobset in sorted((each for each in jobsets if "kueue.x-k8s.io/queue-name" in each["metadata"]["labels"]), key=rank):
+        name, lacking, was = f"jobset-{name_of(jobset)}", chips(jobset) - free, jobset["spec"].get("suspend")
+        free -= chips(jobset) if lacking <= 0 else 0
+        if was == (lacking > 0):
+            continue
+        metadata = owned(jobset, name, {"kueue.x-k8s.io/job-uid": jobset["metadata"]["uid"]})
+        pods = [{"name": "slice-job", "count": 1, "template": template_of(jobset)}]
+        call("POST", WORKLOADS, {"apiVersion": "kueue.x-k8s.io/v1beta2", "kind": "Workload", "metadata": metadata, "spec": {"podSets": pods}})
+        conditions = [condition("QuotaReserved", True, "QuotaReserved"), condition("Admitted", True, "Admitted")]
+        if lacking > 0:
+            conditions = [condition("QuotaReserved", False, "Pending", f"insufficient unused quota for {TPU}, {lacking} more needed")]
+            conditions += [condition("Evicted", True, "Preempted", "Preempted to accommodate a workload")] * (was is False)
+        call("PATCH", f"{WORKLOADS}/{name}/status", {"status": {"conditions": conditions}})
+        jobset["spec"]["suspend"] = lacking > 0
+        call("PATCH", f"{JOBSETS}/{name_of(jobset)}", {"spec": {"suspend": lacking > 0}})
+
+
+def start(jobset, restarts):
+    name, (replicated,) = name_of(jobset), jobset["spec"]["replicatedJobs"]
+    service = {"clusterIP": "None", "publishNotReadyAddresses": True, "selector": {KEY + "jobset-name": name}}
+    call("POST", "/api/v1/namespaces/default/services", {"metadata": owned(jobset, name, {}), "spec": service})
+    for index in range(replicated["replicas"]):
+        marks = {"jobset-name": name, "replicatedjob-name": replicated["name"], "job-index": index, "restart-attempt": restarts}
+        marks = {KEY + key: str(value) for key, value in marks.items()}
+        spec = copy.deepcopy(replicated["template"]["spec"])
+        spec["template"]["spec"]["subdomain"] = name
+        for part in ("labels", "annotations"):
+            spec["template"]["metadata"].setdefault(part, {}).update(marks)
+        call("POST", JOBS, {"metadata": owned(jobset, f"{name}-{replicated['name']}-{index}", marks), "spec": spec})
+
+
+def delete(jobs):
+    for job in jobs:
+        call("DELETE", f"{JOBS}/{name_of(job)}?propagationPolicy=Foreground")
+
+
+def reconcile(jobset, jobs):
+    (replicated,), policy = jobset["spec"]["replicatedJobs"], jobset["spec"]["failurePolicy"]
+    restarts, status = jobset.get("status", {}).get("restarts", 0), {}
+    stale = [job for job in jobs if "deletionTimestamp" in job["metadata"] or job["metadata"]["labels"][KEY + "restart-attempt"] != str(restarts)]
+    failures = [failure for job in jobs if (failure := holding(job, "Failed"))]
+    if jobset["spec"].get("suspend") or stale:
+        delete(jobs)
+        jobs = []
+    elif failures:
+        is_final = any(failures[0]["reason"] in rule["onJobFailureReasons"] for rule in policy.get("rules", []))
+        if is_final or restarts >= policy.get("maxRestarts", 0):
+            reason = "FailJobSetFailurePolicyAction" if is_final else "ReachedMaxRestarts"
+            status = {"terminalState": "Failed", "conditions": [condition("Failed", True, reason, "jobset failed")]}
+            delete(job for job in jobs if not holding(job, "Failed") and not holding(job, "Complete"))
+        else:
+            status = {"restarts": restarts + 1}
+    elif len(jobs) < replicated["replicas"]:
+        start(jobset, restarts)
+    elif all(holding(job, "Complete") for job in jobs):
+        status = {"terminalState": "Completed", "conditions": [condition("Completed", True, "AllJobsCompleted")]}
+    ready = sum(job["status"].get("ready", 0) == job["spec"]["parallelism"] for job in jobs)
+    counts = [{"name": replicated["name"], "ready": ready, "active": len(jobs), "succeeded": 0, "failed": 0, "suspended": 0}]
+    if status or counts != jobset.get("status", {}).get("replicatedJobsStatus"):
+        call("PATCH", f"{JOBSETS}/{name_of(jobset)}/status", {"status": status | {"replicatedJobsStatus": counts}})
+
+
+def step():
+    jobs, active = call("GET", JOBS)["items"], []
+    for jobset in call("GET", JOBSETS)["items"]:
+        if not (end := holding(jobset, "Completed") or holding(jobset, "Failed")):
+            active.append(jobset)
+        elif time.time() - datetime.fromisoformat(end["lastTransitionTime"]).timestamp() >= jobset["spec"].get("ttlSecondsAfterFinished", 1e9):
+            call("DELETE", f"{JOBSETS}/{name_of(jobset)}")
+    if active:
+        admit(active)
+    for jobset in active:
+        reconcile(jobset, [job for job in jobs if job["metadata"].get("labels", {}).get(KEY + "jobset-name") == name_of(jobset)])
+
+
+while True:
+    try:
+        step()
+    except (AssertionError, OSError, http.client.HTTPException):
+        traceback.print_exc()
+        connection.close()
+    time.sleep(0.4)
