@@ -22,7 +22,7 @@ GPU, SEVERAL_CARDS = "l4|a100|h100|b200|gb200", "h100|b200|gb200"
 DELIBERATE = [
     ("", r"\+.*labels\.mxb/workload"),
     ("", r"-spec\.ttlSecondsAfterFinished"),
-    ("", r"\+spec\.failurePolicy\.rules\[0\]\.onJobFailureReasons\[1\]"),
+    ("", r"\+spec\.failurePolicy\.rules\[0\]\.(name|onJobFailureReasons\[1\])"),
     ("", r"\+job\.completionMode"),
     ("", r"-job\.podFailurePolicy.*"),
     ("", r"-pod\.(schedulerName|imagePullSecrets\[None\]\.name)"),
@@ -50,7 +50,8 @@ def flatten(value, path, into):
             flatten(inner, f"{path}.{key}".lstrip("."), into)
     elif isinstance(value, list):
         for position, item in enumerate(value):
-            label = next((item[key] for key in ("mountPath", "name", "key") if isinstance(item, dict) and key in item), position)
+            keys = ("mountPath", "name", "key") if isinstance(item, dict) and "action" not in item else ()
+            label = next((item[key] for key in keys if key in item), position)
             flatten(item, f"{path}[{label}]", into)
     elif value not in (None, ""):
         into[path] = str(value)

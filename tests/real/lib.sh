@@ -139,7 +139,7 @@ losses() {
 
 # mxb ARGUMENT...: mxb, where the rig's servers are.
 mxb() {
-  boxed "$MXB" "$@"
+  boxed timeout --foreground 900 "$MXB" "$@"
 }
 
 # state RUN: what `status` says of it.

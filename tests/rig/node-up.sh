@@ -28,7 +28,7 @@ JSON
 # A node reaches the registries under the names that they have in their own box.
 for registry in "$PLAIN_REGISTRY" "$BASIC_REGISTRY"; do
   mkdir -p "registries/$registry"
-  echo "server = \"http://$CONTROL:${registry#*:}\"" >"registries/$registry/hosts.toml"
+  echo "[host.\"http://$CONTROL:${registry#*:}\"]" >"registries/$registry/hosts.toml"
 done
 cat >containerd.toml <<TOML
 version = 2

@@ -94,8 +94,9 @@ impl Blueprint<'_> {
             metadata["annotations"]["alpha.jobset.sigs.k8s.io/exclusive-topology"] =
                 json!("cloud.google.com/gke-nodepool");
         }
+        let reasons = ["PodFailurePolicy", "DeadlineExceeded"];
         let is_final =
-            json!({ "action": "FailJobSet", "onJobFailureReasons": ["PodFailurePolicy", "DeadlineExceeded"] });
+            json!({ "name": "noRestart", "action": "FailJobSet", "onJobFailureReasons": reasons });
         json!({
             "apiVersion": "jobset.x-k8s.io/v1alpha2",
             "kind": "JobSet",

@@ -58,9 +58,10 @@ impl Remote<'_> {
         };
         let restarts = match workload.is_jobset {
             true => object["status"]["restarts"].as_u64(),
-            false => object["status"]["failed"]
-                .as_u64()
-                .map(|failed| failed.saturating_sub((status.phase == Phase::Failed).into()) / u64::from(record.hosts)),
+            false => {
+                let (failed, allowed) = (object["status"]["failed"].as_u64(), object["spec"]["backoffLimit"].as_u64());
+                failed.min(allowed).map(|count| count.div_ceil(record.hosts.into()))
+            }
         };
         let ended = ["Completed", "Complete", "Failed"]
             .map(|kind| word(&condition(&object, kind)["lastTransitionTime"]).parse().ok());
@@ -113,7 +114,7 @@ impl Remote<'_> {
             Status::new(Phase::WaitingForNodes, of(pod, said))
         } else if let Some(pod) = pending.first() {
             Status::new(Phase::Pulling, of(pod, &self.last_warning(&pod.name)?))
-        } else if self.pods(workload, &Which::Host(0))?.iter().any(Pod::has_log) {
+        } else if self.pods(workload, &Which::Host(0))?.iter().any(Pod::has_log) || !self.pods(workload, &Which::Phase("Failed"))?.is_empty() {
             Status::new(Phase::Running, "")
         } else {
             let job = if workload.is_jobset {
