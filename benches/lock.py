@@ -1,4 +1,4 @@
-"""Locking again, against uv's own resolve. Both caches are warm, and both tools use the default index."""
+"""Locking the wheels again, against uv's resolve. Both caches are warm, and both tools use the default index."""
 
 import tomllib
 from collections.abc import Iterator
@@ -60,7 +60,12 @@ def compare_case(workspace: Workspace, case: Case, rounds: int) -> Comparison:
         *(["--upgrade"] if case.upgrade or not case.has_lock else []),
     ]
     contenders = [
-        Contender("mxb lock", workspace.mxb("lock", *(["--upgrade"] if case.upgrade else [])), project, restore_ours),
+        Contender(
+            "mxb lock",
+            workspace.mxb("lock", "wheels.tpu", *(["--upgrade"] if case.upgrade else [])),
+            project,
+            restore_ours,
+        ),
         Contender("uv pip compile", uv, scratch, restore_peer, both_agree),
     ]
     ours, peer = race(contenders, rounds, warm_up=True)

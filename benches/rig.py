@@ -1,4 +1,4 @@
-"""The rig's Docker engine and registry, in a network with no route out."""
+"""The rig's Docker engine, registry and Kubernetes, in a network with no route out."""
 
 import os
 import shutil
@@ -21,6 +21,8 @@ class Rig:
             f"DOCKER_HOST=unix://{state}/docker/docker.sock",
             f"DOCKER_CONFIG={state}/docker-client",
             "DOCKER_BUILDKIT=1",
+            f"KUBECONFIG={state}/docker/k8s/kubeconfig",
+            f"KUBECACHEDIR={state}/docker/k8s/cache",
         ]
 
     def bash(self, script: str, *arguments: str | Path) -> Command:
@@ -39,7 +41,7 @@ class Rig:
 
 
 @contextmanager
-def started(folder: Path) -> Iterator[Rig]:
+def started(folder: Path, *scripts: str) -> Iterator[Rig]:
     require(os.geteuid() == 0, "this benchmark starts a Docker engine and a registry, which needs root")
     state = folder / "rig"
     state.mkdir(exist_ok=True)
@@ -49,7 +51,8 @@ def started(folder: Path) -> Iterator[Rig]:
 
     script("down.sh")
     try:
-        script("docker-up.sh")
+        for name in ("docker-up.sh", *scripts):
+            script(name)
         yield Rig(state)
     finally:
         script("down.sh")

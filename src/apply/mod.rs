@@ -12,14 +12,14 @@ use std::time::{Duration, Instant};
 
 use serde::Serialize;
 
-pub use runs::rehearse;
+pub use runs::{bring_sources, rehearse};
 
 use crate::base::digest::Digest;
 use crate::base::error::{Class, Error, Result};
 use crate::base::pool::Pool;
 use crate::manifest::{Kind, NodeId, Selection};
 use crate::plan::outputs::Outputs;
-use crate::plan::{self, Action, Consent};
+use crate::plan::{self, Action};
 use crate::project::{Known, Project};
 
 /// A run on a cluster takes a thread, and no core.
@@ -30,8 +30,10 @@ pub struct Options {
     pub keep_going: bool,
     pub rerun: bool,
     pub publish: bool,
-    /// What the user has agreed to, by run. Absent after `--yes`.
-    pub consents: Option<HashMap<NodeId, Consent>>,
+    /// The runs that the user has agreed to start, each with the names of what it may replace.
+    pub consents: HashMap<NodeId, Vec<String>>,
+    /// `--yes`: any run may start. Even so, it replaces only what was there to be seen at first.
+    pub may_spend: bool,
     /// For `--detach`: the arguments that make a second `mxb` read the same manifest.
     pub detach: Option<Vec<OsString>>,
     /// This is that second `mxb`. The first has seen to all but the target.
@@ -102,6 +104,12 @@ pub fn apply(project: &Project<'_>, selection: &Selection, options: Options) -> 
                 let fate = if blocker.status == Status::Failed { "failed" } else { "was skipped" };
                 Outcome::skipped(id, Some(format!("{} {fate}", blocker.id)))
             }
+            // Cleaning up must not pull the ground from under a workload that this mxb has only lost sight of.
+            None if let Some(live) =
+                manifest.graph.dependencies(id).filter_map(ended).find(|needed| needed.goes_on()) =>
+            {
+                Outcome::skipped(id, Some(format!("{} may still be running", live.id)))
+            }
             None => {
                 let is_busy = |needed: &NodeId| ended(needed).is_some_and(|outcome| outcome.status != Status::Cached);
                 let is_due = !applier.options.is_background && plan::is_due(manifest, id, is_busy);
@@ -138,6 +146,10 @@ impl Outcome {
         }
     }
 
+    fn goes_on(&self) -> bool {
+        self.outputs.as_ref().is_some_and(|outputs| outputs.values["state"] == "running")
+    }
+
     fn succeeded(&self) -> bool {
         matches!(self.status, Status::Ok | Status::Cached)
     }
@@ -169,8 +181,7 @@ impl Applier<'_> {
         let started = Instant::now();
         let result = if is_run { self.run(id, known, rerun, outcome) } else { self.build(id, known, outcome) };
         outcome.duration = started.elapsed();
-        let is_detached = outcome.outputs.as_ref().is_some_and(|outputs| outputs.values["state"] == "running");
-        if result.is_ok() && outcome.status == Status::Ok && !is_detached {
+        if result.is_ok() && outcome.status == Status::Ok && !outcome.goes_on() {
             project.session.reporter.status("Finished", format!("{id} in {:.1} s", outcome.duration.as_secs_f64()));
         }
         result.inspect_err(|_| self.failed.store(true, Ordering::SeqCst))

@@ -5,8 +5,9 @@ use std::collections::HashMap;
 use super::{Applier, Outcome, Status};
 use crate::base::error::{Error, Result};
 use crate::error;
+use crate::manifest::spec::Cluster;
 use crate::manifest::{Kind, NodeId, Selection};
-use crate::plan::{self, Action, Consent, Intent, Step, outputs};
+use crate::plan::{self, Action, Intent, Step, outputs};
 use crate::project::{Known, Project};
 use crate::run::job::Job;
 use crate::run::kubernetes::Remote;
@@ -23,14 +24,38 @@ pub(super) fn is_remote(project: &Project<'_>, id: &NodeId) -> bool {
     id.kind == Kind::Run && Job::of(project.manifest, id).is_ok_and(|job| job.cluster.is_some())
 }
 
+/// The selected runs that are not on `local`, and what they depend on.
+fn in_containers(project: &Project<'_>, selection: &Selection) -> Selection {
+    let is_wanted = |id: &&NodeId| {
+        id.kind == Kind::Run && project.manifest.run(id).is_ok_and(|spec| *spec.cluster != Cluster::Local)
+    };
+    let runs: Vec<NodeId> = selection.nodes.iter().filter(is_wanted).cloned().collect();
+    Selection { targets: selection.targets.clone(), nodes: project.manifest.graph.closure(&runs) }
+}
+
+/// Brings those runs' git and url sources into the cache. Without them, a run cannot be told from an outdated one.
+/// A source that cannot be had fails when it is applied.
+pub fn bring_sources(project: &Project<'_>, selection: &Selection) -> Result<()> {
+    let is_wanted = |id: &NodeId| {
+        let is_ready = id.kind == Kind::Source && project.manifest.node(id).needs.is_empty();
+        is_ready && project.source(id).is_ok_and(|source| !source.is_local())
+    };
+    let nodes: Vec<NodeId> = in_containers(project, selection).nodes.into_iter().filter(is_wanted).collect();
+    let options = super::Options { keep_going: true, ..Default::default() };
+    if nodes.is_empty() {
+        Ok(())
+    } else {
+        super::apply(project, &Selection { targets: Vec::new(), nodes }, options).map(drop)
+    }
+}
+
 /// Plans the runs on clusters, and has each cluster judge them, before anything is built or uploaded.
 pub fn rehearse(project: &Project<'_>, selection: &Selection, rerun: bool) -> Result<Rehearsal> {
-    let remote: Vec<NodeId> = selection.nodes.iter().filter(|id| is_remote(project, id)).cloned().collect();
-    let needed = Selection { targets: selection.targets.clone(), nodes: project.manifest.graph.closure(&remote) };
+    let needed = in_containers(project, selection);
     let mut rehearsal = Rehearsal { costly: Vec::new(), refused: HashMap::new() };
     plan::visit(project, &needed, Intent { rerun, ..Intent::default() }, |id, step, known| {
         let judge = |step: Step| {
-            if step.consent > Consent::None {
+            if step.needs_consent() {
                 let job = Job::of(project.manifest, id)?;
                 Remote::of(project, &job)?.map_or(Ok(()), |remote| remote.rehearse(&job, known))?;
                 rehearsal.costly.push(step);
@@ -50,13 +75,12 @@ pub fn rehearse(project: &Project<'_>, selection: &Selection, rerun: bool) -> Re
 
 impl Applier<'_> {
     fn require_consent(&self, step: &Step) -> Result<()> {
-        match &self.options.consents {
-            Some(given) if step.consent > given.get(&step.id).copied().unwrap_or(Consent::None) => {
-                let error = error!("it has changed since the plan: {}", step.reasons.join("; "));
-                Err(error.help("run the command again, to be asked"))
-            }
-            _ => Ok(()),
-        }
+        let is_agreed = match self.options.consents.get(&step.id) {
+            Some(names) => step.replaces.iter().all(|name| names.contains(name)),
+            None => step.replaces.is_empty() && (self.options.may_spend || !step.spends),
+        };
+        let changed = || error!("it has changed since the plan: {}", step.reasons.join("; "));
+        is_agreed.then_some(()).ok_or_else(|| changed().help("run the command again, to plan anew"))
     }
 
     pub(super) fn run(&self, id: &NodeId, known: &mut Known<'_>, rerun: bool, outcome: &mut Outcome) -> Result<()> {
@@ -80,7 +104,7 @@ impl Applier<'_> {
             }
         }
         let lock = history.lock(|| reporter.status("Waiting", format!("for another mxb, which is running {id}")))?;
-        let mut step = plan::plan_node(project, id, known, intent)?;
+        let mut step = plan::plan_node(project, id, known, Intent { has_lock: true, ..intent })?;
         (outcome.action, outcome.reasons) = (step.action, step.reasons.clone());
         self.require_consent(&step)?;
         if step.action == Action::None && step.decision.is_none() {
@@ -107,8 +131,7 @@ impl Applier<'_> {
         verdict::refresh(project.manifest, id, &mut record)?;
         outcome.outputs = Some(outputs::of_run(project.manifest, id, &record));
         outcome.status = if step.action == Action::None { Status::Cached } else { Status::Ok };
-        let verdict =
-            verdict::judge(project.manifest, id, &record.summary).filter(|_| record.state == State::Succeeded);
+        let verdict = verdict::judge(project.manifest, id, &record);
         verdict.unwrap_or(Ok(()))
     }
 }

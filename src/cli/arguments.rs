@@ -105,7 +105,7 @@ pub struct Placed {
 pub struct Cancel {
     #[command(flatten)]
     pub placed: Placed,
-    /// Stop them without asking. Runs that are named need no asking
+    /// Stop them without asking. Your own runs need no asking if they are named
     #[arg(short, long)]
     pub yes: bool,
 }

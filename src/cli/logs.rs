@@ -16,7 +16,7 @@ use crate::base::secret::scrub;
 use crate::error;
 use crate::manifest::NodeId;
 use crate::project::Project;
-use crate::run::kubernetes::Remote;
+use crate::run::kubernetes::{self, Remote};
 use crate::run::metrics;
 use crate::run::record::{self, History, Record, State};
 
@@ -39,28 +39,12 @@ pub fn run(invocation: &Invocation<'_>, arguments: &Logs) -> Result<()> {
     let (history, mut printer) =
         (History::of(project.manifest, id), Printer { is_kept: invocation.output.json, pending: Vec::new() });
     let folder = history.folder(record.attempt);
-    let is_saved = host == Some(0) && record.state != State::Running && folder.join(record::LOG).exists();
     let read = match &record.workload {
-        Some(_) if !is_saved => {
-            let remote = Remote::new(&project, id, &record.cluster)?;
-            remote.read_logs(&record, host, arguments.follow, &mut |own, line, _| {
-                let prefix = if host.is_none() { record::host_prefix(own) } else { String::new() };
-                let raw = String::from_utf8_lossy(line);
-                let clean = scrub(&raw);
-                let ending = if host.is_none() && !line.ends_with(b"\n") { "\n" } else { "" };
-                printer.print(
-                    &[prefix.as_bytes(), if clean == raw { line } else { clean.as_bytes() }, ending.as_bytes()]
-                        .concat(),
-                )
-            })
+        None => read_saved(&history, &record, host.filter(|_| record.hosts > 1), arguments.follow, &mut printer),
+        Some(_) if host == Some(0) && kubernetes::has_whole_log(&folder) => {
+            read_saved(&history, &record, None, false, &mut printer)
         }
-        _ => read_saved(
-            &history,
-            &record,
-            host.filter(|_| record.hosts > 1 && !is_saved),
-            arguments.follow,
-            &mut printer,
-        ),
+        Some(_) => read_pods(&project, id, &record, host, arguments.follow, &mut printer),
     };
     // The reader has gone, as after `| head`.
     if read.as_ref().is_err_and(|error| error.is(Class::Interrupted) && !process::interrupted()) {
@@ -123,6 +107,44 @@ impl Printer {
         }
         Ok(())
     }
+}
+
+/// Where the pods have gone, what was saved of the first host is all that is left.
+fn read_pods(
+    project: &Project<'_>,
+    id: &NodeId,
+    record: &Record,
+    host: Option<u32>,
+    follow: bool,
+    printer: &mut Printer,
+) -> Result<()> {
+    let (history, remote) = (History::of(project.manifest, id), Remote::new(project, id, &record.cluster)?);
+    let mut print = |own, line: &[u8], _| {
+        let (prefix, ending) = match host {
+            None => (record::host_prefix(own), if line.ends_with(b"\n") { "" } else { "\n" }),
+            Some(_) => (String::new(), ""),
+        };
+        let raw = String::from_utf8_lossy(line);
+        let clean = scrub(&raw);
+        printer
+            .print(&[prefix.as_bytes(), if clean == raw { line } else { clean.as_bytes() }, ending.as_bytes()].concat())
+    };
+    if remote.read_logs(record, host, follow, &mut print)? {
+        return Ok(());
+    } else if host == Some(0)
+        && history.folder(record.attempt).join(record::LOG).metadata().is_ok_and(|log| log.len() > 0)
+    {
+        project.session.reporter.warn("its pod has gone, and this is the part of its log that was saved");
+        return read_saved(&history, record, None, false, printer);
+    }
+    let status = remote.observe(record)?;
+    let help = match status.phase.is_final() {
+        true => {
+            "try --host all; a log goes with its pod, and only the first host's is saved, by an mxb that follows it"
+        }
+        false => "wait for it with --follow",
+    };
+    Err(error!("no pod has that log; the state of {id} is {status}").help(help))
 }
 
 /// With `host`, only that host's lines of a log that holds several.

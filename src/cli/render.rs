@@ -8,7 +8,7 @@ use super::output;
 use crate::base::error::{Class, Context, Result};
 use crate::base::secret::scrub;
 use crate::error;
-use crate::manifest::{Kind, NodeId, Selection};
+use crate::manifest::NodeId;
 use crate::plan::{self, Intent};
 use crate::run::job::Job;
 use crate::run::kubernetes;
@@ -27,15 +27,7 @@ pub fn run(invocation: &Invocation<'_>, arguments: &Placed) -> Result<()> {
     for (id, error) in &project.unusable {
         reporter.warn(format!("{id} is not locked: {error}"));
     }
-    // A trainer is looked for in the sources, so these are brought in. Nothing is built.
-    let sources = selection.nodes.iter().filter(|id| id.kind == Kind::Source && project.require_usable(id).is_ok());
-    let is_remote =
-        |id: &&NodeId| manifest.node(id).needs.is_empty() && project.source(id).is_ok_and(|source| !source.is_local());
-    let missing: Vec<NodeId> = sources.filter(is_remote).cloned().collect();
-    if !missing.is_empty() {
-        let fetched = Selection { targets: Vec::new(), nodes: missing };
-        crate::apply::require_success(crate::apply::apply(&project, &fetched, Default::default())?)?;
-    }
+    crate::apply::bring_sources(&project, &selection)?;
     let mut objects = Vec::new();
     plan::visit(&project, &selection, Intent { only_keys: true, ..Intent::default() }, |id, step, known| {
         if is_wanted(id) {

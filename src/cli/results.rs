@@ -60,7 +60,7 @@ fn rows<'a>(project: &'a Project<'a>, id: &'a NodeId, last: &'a Attempt<'a>, all
             } else {
                 record.state.to_string()
             },
-            verdict: verdict::judge(manifest, id, &record.summary).filter(|_| record.state == State::Succeeded),
+            verdict: verdict::judge(manifest, id, &record),
             settings: record
                 .fields
                 .shown()

@@ -35,6 +35,19 @@ pub fn attempts<'a>(project: &'a Project<'a>, runs: &'a [NodeId]) -> Result<Vec<
     project.session.http.pool.map(runs, |id| Ok((id, status::latest(project, id).context(|| id)?)))
 }
 
+/// As [`attempts`], and after each those that are still under way beside it.
+fn with_others<'a>(project: &'a Project<'a>, runs: &'a [NodeId]) -> Result<Vec<(&'a NodeId, Option<Attempt<'a>>)>> {
+    let last = attempts(project, runs)?;
+    let others = |(id, last): &(&'a NodeId, Option<Attempt<'a>>)| {
+        last.as_ref().map_or(Ok(Vec::new()), |last| status::others(project, id, &last.record).context(|| id))
+    };
+    let others = project.session.http.pool.map(&last, others)?;
+    let join = |((id, last), others): ((_, _), Vec<_>)| {
+        [last].into_iter().chain(others.into_iter().map(Some)).map(move |each| (id, each))
+    };
+    Ok(last.into_iter().zip(others).flat_map(join).collect())
+}
+
 /// From its start to its end, or to now.
 fn elapsed(attempt: &Attempt<'_>) -> Option<Duration> {
     let end = attempt.status.ended.or_else(|| (!attempt.status.phase.is_final()).then(Timestamp::now))?;
@@ -43,7 +56,7 @@ fn elapsed(attempt: &Attempt<'_>) -> Option<Duration> {
 
 pub fn show(invocation: &Invocation<'_>, arguments: &Placed) -> Result<()> {
     let (project, runs) = (invocation.unlocked_project(), runs(invocation.manifest, &arguments.targets)?);
-    let attempts = attempts(&project, &runs)?;
+    let attempts = with_others(&project, &runs)?;
     let row = |(id, attempt): &(&NodeId, Option<Attempt<'_>>)| {
         let Some(attempt) = attempt else { return vec![id.to_string(), "not run".to_owned()] };
         let (record, status) = (&attempt.record, &attempt.status);
@@ -75,12 +88,16 @@ pub fn show(invocation: &Invocation<'_>, arguments: &Placed) -> Result<()> {
 
 pub fn cancel(invocation: &Invocation<'_>, arguments: &Cancel) -> Result<()> {
     let (project, runs) = (invocation.unlocked_project(), runs(invocation.manifest, &arguments.placed.targets)?);
-    let attempts = attempts(&project, &runs)?.into_iter().filter_map(|(id, attempt)| Some((id, attempt?)));
+    let attempts = with_others(&project, &runs)?.into_iter().filter_map(|(id, attempt)| Some((id, attempt?)));
     let active: Vec<_> = attempts.filter(|(_, attempt)| !attempt.status.phase.is_final()).collect();
-    if arguments.placed.targets.is_empty() && !arguments.yes && !active.is_empty() {
-        let listed = active
-            .iter()
-            .map(|(id, attempt)| format!("  {id}, which is {} on {}", attempt.status.phase, attempt.record.cluster));
+    let user = project.session.host.variable("USER");
+    let is_foreign =
+        |attempt: &Attempt<'_>| attempt.record.workload.is_some() && attempt.record.user.as_deref() != user;
+    let is_doubtful = arguments.placed.targets.is_empty() || active.iter().any(|(_, attempt)| is_foreign(attempt));
+    if is_doubtful && !arguments.yes && !active.is_empty() {
+        let listed = active.iter().map(|(id, Attempt { record, status, .. })| {
+            format!("  {id}{}, which is {} on {}", record.starter(), status.phase, record.cluster)
+        });
         invocation.confirm(&format!("This stops:\n{}", lines(listed)), "nothing was stopped")?;
     }
     project.session.http.pool.map(&active, |(id, attempt)| status::cancel(&project, id, attempt).context(|| id))?;

@@ -52,7 +52,9 @@ fn tally<T: PartialEq>(items: impl Iterator<Item = T> + Clone, labels: &[(T, &st
 
 pub fn plan(invocation: &Invocation<'_>, arguments: &Plan) -> Result<ExitCode> {
     let selection = invocation.manifest.select(&arguments.placed.targets)?;
-    let steps = plan::plan(&invocation.project(&selection)?, &selection, arguments.rerun)?;
+    let project = invocation.project(&selection)?;
+    apply::bring_sources(&project, &selection)?;
+    let steps = plan::plan(&project, &selection, arguments.rerun)?;
     for (step, objection) in steps.iter().filter_map(|step| Some((step, step.objection.clone()?))) {
         objection
             .flatten()
@@ -94,21 +96,23 @@ fn describe(step: &Step) -> Vec<String> {
 
 fn carry_out(invocation: &Invocation<'_>, arguments: &Apply, selection: &Selection) -> Result<Vec<Outcome>> {
     let mut project = invocation.project_with(selection, arguments.keep_going)?;
+    apply::bring_sources(&project, selection)?;
     let rehearsal = apply::rehearse(&project, selection, arguments.rerun)?;
     if !arguments.keep_going {
         Error::all(rehearsal.refused.iter().map(|(id, error)| error.clone().within(id)).collect())?;
     }
     project.unusable.extend(rehearsal.refused);
     if !arguments.yes && !rehearsal.costly.is_empty() {
-        let question = format!("This takes hardware:\n{}", lines(rehearsal.costly.iter().flat_map(describe)));
+        let question = format!("This needs your consent:\n{}", lines(rehearsal.costly.iter().flat_map(describe)));
         invocation.confirm(&question, "nothing was started")?;
     }
-    let consents = rehearsal.costly.into_iter().map(|step| (step.id, step.consent));
+    let consents = rehearsal.costly.into_iter().map(|step| (step.id, step.replaces));
     let options = apply::Options {
         keep_going: arguments.keep_going,
         rerun: arguments.rerun,
         publish: !arguments.background,
-        consents: (!arguments.yes).then(|| consents.collect()),
+        consents: consents.collect(),
+        may_spend: arguments.yes,
         detach: arguments.detach.then(|| same_manifest(invocation.global)),
         is_background: arguments.background,
     };

@@ -33,14 +33,6 @@ pub enum Action {
     Replace,
 }
 
-/// What the user has to agree to, the mildest first.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Consent {
-    None,
-    Spend,
-    Replace,
-}
-
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Intent {
     pub rerun: bool,
@@ -50,6 +42,8 @@ pub struct Intent {
     pub estimate: bool,
     /// Whether to work out a run's key alone, and so ask no cluster.
     pub only_keys: bool,
+    /// Whether the caller holds the run's lock.
+    pub has_lock: bool,
 }
 
 pub struct Step {
@@ -71,7 +65,10 @@ pub struct Step {
     pub outputs: Option<Outputs>,
     /// Why `apply` would fail, with nothing to start: a verdict, say.
     pub objection: Option<Error>,
-    pub consent: Consent,
+    /// Whether it takes hardware on a cluster. This needs consent, and so does replacing.
+    pub spends: bool,
+    /// The names of what it would stop.
+    pub replaces: Vec<String>,
     /// The chips, GPUs or vCPUs that it would ask for.
     pub chips: u64,
     /// What a run's cluster has led to.
@@ -90,7 +87,7 @@ pub fn is_due(manifest: &Manifest, id: &NodeId, is_busy: impl Fn(&NodeId) -> boo
 }
 
 pub fn plan(project: &Project<'_>, selection: &Selection, rerun: bool) -> Result<Vec<Step>> {
-    let (mut steps, intent) = (Vec::new(), Intent { rerun, publish: true, estimate: true, only_keys: false });
+    let (mut steps, intent) = (Vec::new(), Intent { rerun, publish: true, estimate: true, ..Intent::default() });
     visit(project, selection, intent, |id, step, _| step.context(|| id).map(|step| steps.push(step)))?;
     Ok(steps)
 }
@@ -143,6 +140,10 @@ pub fn plan_node(project: &Project<'_>, id: &NodeId, known: &mut Known<'_>, inte
 }
 
 impl Step {
+    pub fn needs_consent(&self) -> bool {
+        self.spends || !self.replaces.is_empty()
+    }
+
     fn idle(id: &NodeId) -> Self {
         Self {
             id: id.clone(),
@@ -156,7 +157,8 @@ impl Step {
             is_foreseen: false,
             outputs: None,
             objection: None,
-            consent: Consent::None,
+            spends: false,
+            replaces: Vec::new(),
             chips: 0,
             decision: None,
         }

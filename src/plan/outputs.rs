@@ -9,7 +9,7 @@ use crate::image::{self, Built, publish};
 use crate::manifest::{Manifest, NodeId};
 use crate::project::{Identity, Project};
 use crate::python::Wheels;
-use crate::run::record::{History, Record, State};
+use crate::run::record::{History, Record};
 use crate::run::verdict;
 use crate::source::Tree;
 
@@ -77,7 +77,7 @@ pub fn of_run(manifest: &Manifest, id: &NodeId, record: &Record) -> Outputs {
     let folder = History::of(manifest, id).folder(record.attempt);
     let folder = folder.strip_prefix(&manifest.folder).unwrap_or(&folder);
     let (summary, is_remote) = (&record.summary, record.workload.is_some());
-    let verdict = verdict::judge(manifest, id, summary).filter(|_| record.state == State::Succeeded);
+    let verdict = verdict::judge(manifest, id, record);
     let mut values = json!({
         "key": record.key, "attempt": record.attempt, "state": record.state, "cluster": record.cluster,
         "workload": record.workload_name(), "exit-code": record.exit_code, "log": folder.join("log"),

@@ -1,9 +1,8 @@
 //! What a run needs. One that has succeeded in this folder needs nothing, and its cluster is not asked.
 
 use super::outputs::{self, Outputs};
-use super::{Action, Consent, Intent, Step};
+use super::{Action, Intent, Step};
 use crate::base::error::Result;
-use crate::base::text;
 use crate::image::publish;
 use crate::manifest::NodeId;
 use crate::manifest::spec::Cluster;
@@ -24,18 +23,39 @@ pub fn plan(project: &Project<'_>, id: &NodeId, known: &mut Known<'_>, intent: I
     let (key, inputs) = (step.key, Some(step.inputs).filter(|_| step.is_foreseen));
     let is_same = |record: &Record| Some(record.key) == key || Some(record.inputs) == inputs;
     let mut same = history.newest(is_same)?;
-    if let Some(record) = same.as_ref().filter(|record| record.state == State::Succeeded && !intent.rerun) {
+    let mut newest = history.newest(|_| true)?;
+    let warn_of = |record: &Record| {
+        let (name, cluster) = (record.workload_name().unwrap_or(""), &record.cluster);
+        project
+            .session
+            .reporter
+            .warn(format!("{name} is no longer what {id} says, and may still be on {cluster}; see `mxb status`"));
+    };
+    let stray =
+        newest.clone().filter(|record| record.state == State::Running && record.workload.is_some() && !is_same(record));
+    let done = same.as_ref().filter(|record| record.state == State::Succeeded && !intent.rerun);
+    stray.filter(|record| done.is_some() || record.cluster != job.spec.cluster.to_string()).iter().for_each(warn_of);
+    if let Some(record) = done {
         return step.settle(project, record.clone());
     }
     (step.action, step.outputs) = (Action::Run, step.key.map(|key| Outputs::of_key(key, step.inputs)));
     if *job.spec.cluster != Cluster::Local {
         job.image()?;
     }
-    let mut newest = history.newest(|_| true)?;
+    // An engine that is out of reach is reported when it is needed.
+    let is_unwatched = *job.spec.cluster == Cluster::Docker && (intent.has_lock || !history.is_active());
+    if is_unwatched && run::docker::has_outdated(project, id, &step.inputs).unwrap_or(false) {
+        step.replace("containers", "the containers of a killed mxb are outdated, and would be stopped".to_owned());
+    }
     if job.cluster.is_some() {
         publish::home(project, job.image()?)?;
         let remote = if project.session.http.offline && intent.estimate { None } else { Remote::of(project, &job)? };
         let decision = remote.as_ref().map(|remote| remote.decide(is_same, intent.rerun)).transpose()?;
+        let beside = decision
+            .iter()
+            .filter(|decision| !matches!(decision.next, Next::Start { .. }))
+            .flat_map(|decision| &decision.others);
+        beside.filter(|(_, status)| !status.phase.is_final()).for_each(|(record, _)| warn_of(record));
         match decision.as_ref().map(|decision| &decision.next) {
             Some(Next::Report(record)) => {
                 let record = record.clone();
@@ -75,11 +95,17 @@ impl Step {
     fn settle(self, project: &Project<'_>, mut record: Record) -> Result<Self> {
         verdict::refresh(project.manifest, &self.id, &mut record)?;
         let objection = match record.clone().into_result(&self.id) {
-            Ok(_) => verdict::judge(project.manifest, &self.id, &record.summary).and_then(Result::err),
+            Ok(_) => verdict::judge(project.manifest, &self.id, &record).and_then(Result::err),
             Err(error) => Some(error),
         };
         let outputs = Some(outputs::of_run(project.manifest, &self.id, &record));
         Ok(Self { action: Action::None, outputs, objection, ..self })
+    }
+
+    fn replace(&mut self, name: &str, reason: String) {
+        self.action = Action::Replace;
+        self.replaces.push(name.to_owned());
+        self.reasons.push(reason);
     }
 
     fn ask_for_hardware(
@@ -89,7 +115,7 @@ impl Step {
         remote: Option<&Remote<'_>>,
         decision: Option<Decision>,
     ) -> Result<()> {
-        (self.consent, self.chips) = (Consent::Spend, job.chips());
+        (self.spends, self.chips) = (true, job.chips());
         self.remarks.push(format!("asks {} for {}", *job.spec.cluster, job.demand()));
         if let Some(remote) = remote {
             let site = Site::discover(&remote.client, job, project.session.reporter)?;
@@ -98,15 +124,11 @@ impl Step {
         }
         self.remarks.extend((!job.spec.network).then(|| "`network = false` does not isolate a pod".to_owned()));
         for (record, status) in decision.iter().flat_map(Decision::replaced) {
-            (self.action, self.consent) = (Action::Replace, Consent::Replace);
-            let by = record
-                .user
-                .as_ref()
-                .map(|user| format!(", started by {}", text::shorten(user, 40)))
-                .unwrap_or_default();
-            let doubt = if self.is_foreseen { "is outdated" } else { "may be outdated" };
-            let name = record.workload_name().unwrap_or("");
-            self.reasons.push(format!("{name}{by}, {doubt}; it is {}, and would be cancelled", status.phase));
+            let (name, doubt) = (record.workload_name().unwrap_or(""), if self.is_foreseen { "is" } else { "may be" });
+            self.replace(
+                name,
+                format!("{name}{}, {doubt} outdated; it is {}, and would be cancelled", record.starter(), status.phase),
+            );
         }
         self.decision = decision;
         Ok(())

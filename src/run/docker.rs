@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
+use std::time::{Duration, Instant};
 
 use bollard::models::{ContainerCreateBody, DeviceRequest, HostConfig, HostConfigLogConfig, Mount, MountType};
 use rustix::process::Signal;
@@ -12,7 +13,7 @@ use super::job::{Job, Origin};
 use super::record::{History, Record, State};
 use super::supervise::{self, Exit, Process};
 use super::variables;
-use crate::base::digest::Fields;
+use crate::base::digest::{Digest, Fields};
 use crate::base::error::{Context, Result};
 use crate::base::pool::locked;
 use crate::base::process;
@@ -36,6 +37,29 @@ pub fn orphans(project: &Project<'_>, id: &NodeId) -> Result<Vec<docker::Found>>
     project.session.engine()?.containers(&format!("{RUN}={}", identity(project, id)))
 }
 
+/// Whether a container of a run that no `mxb` follows is still at work, on other inputs than these.
+pub fn has_outdated(project: &Project<'_>, id: &NodeId, inputs: &Digest) -> Result<bool> {
+    let is_other =
+        |found: &docker::Found| found.labels.contains_key(HOST) && found.labels.get(INPUTS) != Some(&inputs.hex());
+    Ok(orphans(project, id)?.iter().any(|found| found.is_running && is_other(found)))
+}
+
+/// They get SIGTERM and their grace period first.
+pub fn remove_orphans(project: &Project<'_>, id: &NodeId) -> Result<()> {
+    let (engine, grace) =
+        (project.session.engine()?, project.manifest.run(id).map(|spec| spec.policy.grace).unwrap_or_default());
+    let containers: Vec<_> = orphans(project, id)?.iter().map(|found| engine.adopt(&found.id)).collect();
+    project.session.reporter.status("Stopping", format!("the containers that an earlier attempt at {id} left"));
+    containers.iter().for_each(|container| container.signal(Signal::TERM));
+    let end = Instant::now() + grace;
+    while Instant::now() < end
+        && orphans(project, id)?.iter().any(|found| found.is_running && found.labels.contains_key(HOST))
+    {
+        process::pause(Duration::from_millis(100))?;
+    }
+    Ok(())
+}
+
 pub fn execute(project: &Project<'_>, job: &Job<'_>, mut record: Record, known: &Known<'_>) -> Result<Record> {
     let (session, engine, history) =
         (project.session, project.session.engine()?, History::of(project.manifest, job.id));
@@ -44,32 +68,27 @@ pub fn execute(project: &Project<'_>, job: &Job<'_>, mut record: Record, known: 
     body.labels = Some(labels.map(|(name, value)| (name.to_owned(), value)).into());
     let _hold = process::Hold::new()?;
 
-    // Whatever is not adopted is removed when this function ends.
+    body.image = Some(image::engine::stage(project, job.image()?, &known.require(job.image()?)?)?.to_string());
+    let is_shared = job.hosts() > 1 && job.spec.container.network.as_deref() == Some("host");
+    let _turn = is_shared.then(|| supervise::take_ports(project, job)).transpose()?;
     let mut found = orphans(project, job.id)?;
     let host_of = |found: &docker::Found| found.labels.get(HOST)?.parse::<u32>().ok();
     found.sort_by_key(host_of);
     let is_whole = found.iter().filter_map(host_of).eq(0..job.hosts())
         && found.iter().all(|found| found.has_started && found.labels.get(INPUTS) == Some(&record.inputs.hex()));
-    let adopt = |found: &docker::Found| engine.adopt(&found.id);
-    let (hosts, helpers): (Vec<_>, Vec<_>) = found.iter().partition(|found| host_of(found).is_some());
-    let (mut adopted, mut holder) =
-        (Vec::from_iter(hosts.into_iter().map(adopt)), Vec::from_iter(helpers.into_iter().map(adopt)));
     if is_whole {
         session.reporter.status("Attaching", format!("to the containers of {}", job.id));
-        record = history
-            .newest(|_| true)?
-            .filter(|old| old.state == State::Running && old.inputs == record.inputs)
-            .unwrap_or(record);
-    } else if !found.is_empty() {
-        session.reporter.warn(format!("removing the containers that an earlier attempt at {} left", job.id));
-        (adopted, holder) = (Vec::new(), Vec::new());
+        let unfinished =
+            history.newest(|_| true)?.filter(|old| old.state == State::Running && old.inputs == record.inputs);
+        record = unfinished.unwrap_or(record);
+    } else if !std::mem::take(&mut found).is_empty() {
+        remove_orphans(project, job.id)?;
     }
-
-    body.image = Some(image::engine::stage(project, job.image()?, &known.require(job.image()?)?)?.to_string());
-    let is_shared = job.hosts() > 1 && job.spec.container.network.as_deref() == Some("host");
-    let _turn = is_shared.then(|| supervise::take_ports(project, job)).transpose()?;
     let output = Mutex::new(history.folder(record.attempt).join("output"));
     files::create_folder(&locked(&output))?;
+    let (hosts, helpers): (Vec<_>, Vec<_>) = found.iter().partition(|found| host_of(found).is_some());
+    let [mut adopted, mut holder] =
+        [hosts, helpers].map(|found| Vec::from_iter(found.iter().map(|found| engine.adopt(&found.id))));
     let mut start = || {
         if job.hosts() > 1 && !is_shared && holder.is_empty() {
             holder.push(engine.create(network_holder(&body))?);
@@ -180,8 +199,7 @@ impl Host<'_> {
 
 impl Process for Host<'_> {
     fn follow(&self, output: &mut (dyn FnMut(usize, &[u8]) -> Result<()> + Send)) -> Result<Exit> {
-        self.container.follow(output).inspect_err(|_| self.signal(Signal::KILL))?;
-        let (code, ran_out_of_memory) = self.container.wait()?;
+        let (code, ran_out_of_memory) = self.container.follow(output).inspect_err(|_| self.signal(Signal::KILL))?;
         if !process::interrupted() {
             self.collect(&locked(self.output)).context(|| format!("cannot copy {OUTPUT} out of the container"))?;
         }

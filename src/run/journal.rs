@@ -19,6 +19,9 @@ use crate::store::files;
 
 pub const LINES_IN_ERROR: usize = 10;
 
+/// Of the log, and of the steps.
+pub type Lengths = [u64; 2];
+
 pub struct Journal<'a> {
     /// Absent if the lines are only saved.
     reporter: Option<&'a Reporter>,
@@ -46,26 +49,27 @@ pub fn step_of(line: &str) -> Option<&str> {
 }
 
 impl<'a> Journal<'a> {
-    /// With `resume`, it adds to what `folder` holds.
+    /// It keeps as much of the log and the steps in `folder` as `kept` says, and adds to that.
     pub fn open(
         job: &Job<'_>,
         folder: &Path,
         reporter: Option<&'a Reporter>,
         is_shared: bool,
-        resume: bool,
+        kept: Lengths,
     ) -> Result<Self> {
         files::create_folder(folder)?;
-        let open = |name: &str| {
+        let open = |name: &str, length: u64| {
             let path = folder.join(name);
-            let file = File::options().create(true).write(true).append(resume).truncate(!resume).open(&path);
-            file.map(BufWriter::new).on_path("write", &path)
+            let file = File::options().create(true).append(true).open(&path);
+            let cut = |file: File| file.set_len(length.min(file.metadata()?.len())).map(|()| file);
+            file.and_then(cut).map(BufWriter::new).on_path("write", &path)
         };
         Ok(Self {
             reporter,
             origin: job.id.to_string(),
             is_shared,
-            log: open(record::LOG)?,
-            steps: open(record::STEPS)?,
+            log: open(record::LOG, kept[0])?,
+            steps: open(record::STEPS, kept[1])?,
             last_number: None,
             markers: launch::markers(job.spec),
             stages: Vec::new(),
@@ -109,6 +113,11 @@ impl<'a> Journal<'a> {
 
     pub fn flush(&mut self) -> Result<()> {
         self.log.flush().and_then(|()| self.steps.flush()).context(|| "cannot write the log")
+    }
+
+    pub fn lengths(&mut self) -> Result<Lengths> {
+        self.flush()?;
+        Ok([self.log.get_ref().metadata()?.len(), self.steps.get_ref().metadata()?.len()])
     }
 
     pub fn excerpt(&self, host: u32) -> String {

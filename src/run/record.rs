@@ -54,6 +54,9 @@ pub struct Record {
     pub exit_code: Option<i32>,
     /// Why it failed, with the last lines of the host that did so first.
     pub reason: Option<String>,
+    pub failed_host: Option<u32>,
+    /// Part of its log could not be read from the cluster, so its figures may lack steps.
+    pub is_partial: bool,
     pub restarts: u32,
     pub stages: Vec<Stage>,
     #[serde(flatten)]
@@ -124,6 +127,8 @@ impl Record {
             finished: None,
             exit_code: None,
             reason: None,
+            failed_host: None,
+            is_partial: false,
             restarts: 0,
             stages: Vec::new(),
             summary: Summary::default(),
@@ -142,6 +147,12 @@ impl Record {
         }
     }
 
+    /// Such as `, started by ada`. It is empty where nobody else can have started it.
+    pub fn starter(&self) -> String {
+        let user = self.user.as_ref().filter(|_| self.workload.is_some());
+        user.map(|user| format!(", started by {}", crate::base::text::shorten(user, 40))).unwrap_or_default()
+    }
+
     pub fn workload_name(&self) -> Option<&str> {
         self.workload.as_ref().map(|workload| workload.name.as_str())
     }
@@ -154,7 +165,9 @@ impl Record {
             State::Cancelled => Err(error!("it was cancelled").help("the next `mxb apply` starts it again")),
             State::Lost => Err(self.loss()),
             State::Failed => {
-                Err(Error::new(self.reason.unwrap_or_default()).help(format!("see the whole log with `mxb logs {id}`")))
+                let host = self.failed_host.filter(|_| self.hosts > 1).map(|host| format!(" --host {host}"));
+                let help = format!("see the whole log with `mxb logs {id}{}`", host.unwrap_or_default());
+                Err(Error::new(self.reason.unwrap_or_default()).help(help))
             }
         }
     }

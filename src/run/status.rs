@@ -1,5 +1,6 @@
 //! How a run's last attempt stands, wherever it is, and stopping it.
 
+use std::collections::BTreeSet;
 use std::fmt::{self, Display};
 use std::time::Duration;
 
@@ -11,8 +12,8 @@ use super::kubernetes::Remote;
 use super::record::{History, Record, State};
 use crate::base::error::Result;
 use crate::base::process;
-use crate::manifest::NodeId;
 use crate::manifest::spec::Cluster;
+use crate::manifest::{Kind, NodeId};
 use crate::project::Project;
 use crate::store::files;
 
@@ -122,7 +123,7 @@ pub fn latest<'a>(project: &'a Project<'a>, id: &'a NodeId) -> Result<Option<Att
     let mut status = if record.state == State::Running { remote.observe(&record)? } else { Status::of_record(&record) };
     project.state_folder()?;
     record = match (history.try_lock()?, &job) {
-        (Some(_lock), Ok(job)) if record.state == State::Running && status.phase.is_final() => {
+        (Some(_lock), Ok(job)) if (record.state == State::Running || record.is_partial) && status.phase.is_final() => {
             let record = remote.follow(job, record, false)?;
             status = Status::of_record(&record);
             record
@@ -131,6 +132,33 @@ pub fn latest<'a>(project: &'a Project<'a>, id: &'a NodeId) -> Result<Option<Att
         (None, _) => Record { attempt: remote.mirror_of(&record)?.map_or(0, |own| own.attempt), ..record },
     };
     Ok(Some(Attempt { record, status, remote: Some(remote) }))
+}
+
+/// The attempts besides `last` that have not ended: on a cluster that the run has since left, or from another machine.
+pub fn others<'a>(project: &'a Project<'a>, id: &'a NodeId, last: &Record) -> Result<Vec<Attempt<'a>>> {
+    let (mut clusters, mut found) = (BTreeSet::new(), Vec::new());
+    let job = Job::of(project.manifest, id).ok().filter(|job| job.cluster.is_some());
+    clusters.extend(job.map(|job| job.spec.cluster.to_string()));
+    let own = History::of(project.manifest, id).records().collect::<Result<Vec<_>>>()?;
+    for (position, record) in own.into_iter().enumerate().filter(|(_, record)| record.state == State::Running) {
+        if record.workload.is_some() {
+            clusters.insert(record.cluster);
+        } else if position == 0 && record.started != last.started {
+            found.push(here(project, id, record)?);
+        }
+    }
+    clusters
+        .retain(|name| !project.session.http.offline && project.manifest.contains(&NodeId::new(Kind::Cluster, name)));
+    for cluster in clusters {
+        let remote = Remote::new(project, id, &cluster)?;
+        for record in remote.records()? {
+            if record.state == State::Running && record.workload_name() != last.workload_name() {
+                found.push(Attempt { status: remote.observe(&record)?, record, remote: None });
+            }
+        }
+    }
+    found.retain(|attempt| !attempt.status.phase.is_final());
+    Ok(found)
 }
 
 /// What this machine can tell of an attempt.
@@ -159,7 +187,8 @@ pub fn cancel(project: &Project<'_>, id: &NodeId, attempt: &Attempt<'_>) -> Resu
             );
         }
         let record = remote.cancel(&record)?;
-        return history.try_lock()?.map_or(Ok(()), |_lock| remote.keep(record).map(drop));
+        let is_kept = remote.mirror_of(&record)?.is_some();
+        return history.try_lock()?.filter(|_| is_kept).map_or(Ok(()), |_lock| remote.keep(record).map(drop));
     }
     files::write(&history.cancel_mark(record.attempt), b"")?;
     let is_running = || {
@@ -172,8 +201,7 @@ pub fn cancel(project: &Project<'_>, id: &NodeId, attempt: &Attempt<'_>) -> Resu
             && is_running()?
         {
             if Cluster::named(&record.cluster) == Cluster::Docker {
-                let engine = project.session.engine()?;
-                docker::orphans(project, id)?.iter().for_each(|found| drop(engine.adopt(&found.id)));
+                docker::remove_orphans(project, id)?;
             }
             (record.state, record.finished) = (State::Cancelled, Some(Timestamp::now()));
             return history.save(&record);

@@ -16,6 +16,8 @@ use crate::base::{process, text};
 use crate::project::Project;
 use crate::store::files::FileLock;
 
+/// What a shell reports after SIGTERM, and so what a time-out counts as.
+const TERMINATED: i32 = 143;
 const TICK: Duration = Duration::from_millis(50);
 
 pub struct Exit {
@@ -50,7 +52,7 @@ pub fn supervise<P: Process>(
     let (reporter, history, policy) =
         (project.session.reporter, History::of(project.manifest, job.id), &job.spec.policy);
     let journal =
-        Mutex::new(Journal::open(job, &history.folder(record.attempt), Some(reporter), job.hosts() > 1, false)?);
+        Mutex::new(Journal::open(job, &history.folder(record.attempt), Some(reporter), job.hosts() > 1, [0, 0])?);
     history.save(&record)?;
     reporter.status("Running", job.id);
     let subject = |host: u32| if job.hosts() > 1 { format!("host {host}") } else { "it".to_owned() };
@@ -58,14 +60,17 @@ pub fn supervise<P: Process>(
         let is_cancelled = || history.cancel_mark(record.attempt).exists();
         let stop =
             start().map_or_else(|error| Some(Stop::Broken(error)), |hosts| follow(job, &hosts, &journal, is_cancelled));
-        let Some(Stop::Failed(host, exit)) = &stop else { break stop };
-        let is_worth_it = policy.restart_on.is_empty() || policy.restart_on.contains(&exit.code.unsigned_abs());
-        if record.restarts == policy.restarts || !is_worth_it {
+        let (code, cause) = match &stop {
+            Some(Stop::Failed(host, exit)) => (exit.code, format!("{} {}", subject(*host), exit.description)),
+            Some(Stop::TimedOut) => (TERMINATED, "it timed out".to_owned()),
+            _ => break stop,
+        };
+        let is_worth_it = policy.restart_on.is_empty() || policy.restart_on.contains(&code.unsigned_abs());
+        if record.restarts >= policy.restarts || !is_worth_it || is_cancelled() {
             break stop;
         }
         record.restarts += 1;
-        let count = format!("{} of {}", record.restarts, policy.restarts);
-        reporter.status("Restarting", format!("{} ({count}): {} {}", job.id, subject(*host), exit.description));
+        reporter.status("Restarting", format!("{} ({} of {}): {cause}", job.id, record.restarts, policy.restarts));
         history.save(&record)?;
     };
     let mut journal = locked(&journal);
@@ -84,6 +89,7 @@ pub fn supervise<P: Process>(
         }
         Some(Stop::Failed(host, exit)) => {
             let reason = format!("{} {}{within}{}", subject(*host), exit.description, journal.excerpt(*host));
+            record.failed_host = Some(*host);
             (State::Failed, Some(exit.code), Some(reason))
         }
     };

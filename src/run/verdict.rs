@@ -1,7 +1,7 @@
 //! Holds a finished run against its `expect`. That is in no key, so a new expectation judges the old figures again.
 
 use super::metrics::Summary;
-use super::record::{History, Record};
+use super::record::{History, Record, State};
 use crate::base::error::{Error, Result};
 use crate::base::text;
 use crate::error;
@@ -21,9 +21,14 @@ pub fn refresh(manifest: &Manifest, id: &NodeId, record: &mut Record) -> Result<
     Ok(())
 }
 
-/// Absent if the run expects nothing.
-pub fn judge(manifest: &Manifest, id: &NodeId, summary: &Summary) -> Option<Result<()>> {
-    let expect = manifest.run(id).ok()?.expect.as_ref()?;
+/// Absent if the run expects nothing, or has not succeeded.
+pub fn judge(manifest: &Manifest, id: &NodeId, record: &Record) -> Option<Result<()>> {
+    let (expect, summary) =
+        (manifest.run(id).ok()?.expect.as_ref().filter(|_| record.state == State::Succeeded)?, &record.summary);
+    if record.is_partial {
+        let error = error!("its log could not be read whole, so it cannot be judged").at(&manifest.node(id).place);
+        return Some(Err(error.help("`mxb status` tries again while its pods exist; or else repeat it with --rerun")));
+    }
     let help = "change `expect`, or repeat the run with --rerun";
     let broken = summary.broken_step.map(|step| error!("its loss is not a finite number at step {step}"));
     let mut errors: Vec<Error> =

@@ -13,7 +13,15 @@ from pathlib import Path
 import yaml
 
 CASES = [
-    *[("v4-8", 1), ("v5litepod-16", 2), ("v5p-128", 1), ("v6e-1", 1), ("v6e-256", 40), ("tpu7x-2x2x1", 1), ("tpu7x-4x4x4", 2)],
+    *[
+        ("v4-8", 1),
+        ("v5litepod-16", 2),
+        ("v5p-128", 1),
+        ("v6e-1", 1),
+        ("v6e-256", 40),
+        ("tpu7x-2x2x1", 1),
+        ("tpu7x-4x4x4", 2),
+    ],
     *[("l4-1", 1), ("a100-40gb-4", 2), ("h100-80gb-8", 2), ("h100-mega-80gb-8", 2), ("b200-8", 4), ("gb200-4", 2)],
     ("n2-standard-32-2", 2),
 ]
@@ -22,7 +30,7 @@ GPU, SEVERAL_CARDS = "l4|a100|h100|b200|gb200", "h100|b200|gb200"
 DELIBERATE = [
     ("", r"\+.*labels\.mxb/workload"),
     ("", r"-spec\.ttlSecondsAfterFinished"),
-    ("", r"\+spec\.failurePolicy\.rules\[0\]\.(name|onJobFailureReasons\[1\])"),
+    ("", r"\+spec\.failurePolicy\.rules\[0\]\.name"),
     ("", r"\+job\.completionMode"),
     ("", r"-job\.podFailurePolicy.*"),
     ("", r"-pod\.(schedulerName|imagePullSecrets\[None\]\.name)"),
@@ -30,7 +38,10 @@ DELIBERATE = [
     ("", r"\+container\.env\[(MXB_\w+|PYTHONUNBUFFERED)\].*"),
     ("", r"\+container\.volumeMounts\[/mxb/output\].*"),
     ("v[456]|tpu", r"\+container\.env\[(TPU_WORKER|MEGASCALE)_\w+\].*"),
-    (f"{GPU}|n2", r"[-+~]container\.env\[(JAX_\w+|JOB\w+|PROCESSES_IN_JOB|REPLICATED_JOB_NAME|NODE_RANK)\]\.(name|value|valueFrom.*)"),
+    (
+        f"{GPU}|n2",
+        r"[-+~]container\.env\[(JAX_\w+|JOB\w+|PROCESSES_IN_JOB|REPLICATED_JOB_NAME|NODE_RANK)\]\.(name|value|valueFrom.*)",
+    ),
     (GPU, r"-container\.(imagePullPolicy|env\[COMMAND\].*)"),
     (GPU, r"\+pod\.nodeSelector\.cloud\.google\.com/gke-accelerator"),
     ("l4|a100", r"-(pod\.affinity.*|container\.env\[USE_GPUDIRECT\].*)"),
@@ -85,12 +96,20 @@ def main(mxb, xpk):
     """)
     used, unlisted = set(), []
     for accelerator, count in CASES:
-        rendered = subprocess.check_output([mxb, "render", "-q", f"--var=accelerator={accelerator}", f"--var=slices={count}"])
+        rendered = subprocess.check_output(
+            [mxb, "render", "-q", f"--var=accelerator={accelerator}", f"--var=slices={count}"]
+        )
         (ours,) = json.loads(rendered)
         ours = fields(ours, ours["metadata"]["name"])
-        arguments = "workload create --dry-run --project=p --zone=us-east5-b --cluster=c --workload=w --env=OWN=1 --max-restarts=2"
+        arguments = "workload create --dry-run --project=p --zone=us-east5-b --cluster=c --workload=w --env=OWN=1"
         size = f"--num-{'nodes' if re.match(GPU, accelerator) else 'slices'}={count}"
-        more = ["--priority=high", f"--device-type={accelerator}", size, f"--docker-image={ours['container.image']}"]
+        more = [
+            "--max-restarts=2",
+            "--priority=high",
+            f"--device-type={accelerator}",
+            size,
+            f"--docker-image={ours['container.image']}",
+        ]
         command = [xpk, *arguments.split(), *more, "--command=echo hello", "--output-manifest-file=theirs.yaml"]
         done = subprocess.run(command, capture_output=True, text=True)
         assert done.returncode == 0, done.stdout + done.stderr
@@ -99,10 +118,14 @@ def main(mxb, xpk):
         print(f"{accelerator}: {len(same)} fields are the same")
         for path in sorted((ours.keys() | theirs.keys()) - set(same)):
             difference = ("+" if path not in theirs else "-" if path not in ours else "~") + path
-            rules = [rule for rule in DELIBERATE if re.match(rule[0], accelerator) and re.fullmatch(rule[1], difference)]
+            rules = [
+                rule for rule in DELIBERATE if re.match(rule[0], accelerator) and re.fullmatch(rule[1], difference)
+            ]
             used.update(rules)
             if not rules:
-                unlisted.append(f"{accelerator}: {difference}: {ours.get(path, '')[:80]!r}, {theirs.get(path, '')[:80]!r}")
+                unlisted.append(
+                    f"{accelerator}: {difference}: {ours.get(path, '')[:80]!r}, {theirs.get(path, '')[:80]!r}"
+                )
     unlisted += [f"never occurs: {rule}" for rule in DELIBERATE if rule not in used]
     sys.exit("\n".join(unlisted) or 0)
 

@@ -24,7 +24,9 @@ connection = http.client.HTTPSConnection(
 
 def call(method, path, body=None):
     kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
-    connection.request(method, path, body and json.dumps(body), {"Authorization": "Bearer admin-token", "Content-Type": kind})
+    connection.request(
+        method, path, body and json.dumps(body), {"Authorization": "Bearer admin-token", "Content-Type": kind}
+    )
     response = connection.getresponse()
     answer = json.load(response)
     assert response.status < 300 or response.status in (404, 409), answer
@@ -46,7 +48,10 @@ def name_of(thing):
 
 
 def owned(jobset, name, labels):
-    owner = {key: jobset[key] for key in ("apiVersion", "kind")} | {"name": name_of(jobset), "uid": jobset["metadata"]["uid"]}
+    owner = {key: jobset[key] for key in ("apiVersion", "kind")} | {
+        "name": name_of(jobset),
+        "uid": jobset["metadata"]["uid"],
+    }
     return {"name": name, "labels": labels, "ownerReferences": [owner]}
 
 
@@ -64,24 +69,43 @@ def admit(jobsets):
     """Sets `suspend` on each queued JobSet, and the conditions of its Workload."""
     queue = call("GET", "/apis/kueue.x-k8s.io/v1beta2/clusterqueues/cluster-queue")
     free = int(queue["spec"]["resourceGroups"][0]["flavors"][0]["resources"][0]["nominalQuota"])
-    classes = {name_of(each): each["value"] for each in call("GET", "/apis/scheduling.k8s.io/v1/priorityclasses")["items"]}
+    classes = {
+        name_of(each): each["value"] for each in call("GET", "/apis/scheduling.k8s.io/v1/priorityclasses")["items"]
+    }
 
     def rank(jobset):
         priority = classes.get(template_of(jobset)["spec"].get("priorityClassName"), 0)
         return -priority, jobset["spec"].get("suspend", True), jobset["metadata"]["creationTimestamp"]
 
-    for jobset in sorted((each for each in jobsets if "kueue.x-k8s.io/queue-name" in each["metadata"]["labels"]), key=rank):
+    for jobset in sorted(
+        (each for each in jobsets if "kueue.x-k8s.io/queue-name" in each["metadata"]["labels"]), key=rank
+    ):
         name, lacking, was = f"jobset-{name_of(jobset)}", chips(jobset) - free, jobset["spec"].get("suspend")
         free -= chips(jobset) if lacking <= 0 else 0
         if was == (lacking > 0):
             continue
         metadata = owned(jobset, name, {"kueue.x-k8s.io/job-uid": jobset["metadata"]["uid"]})
         pods = [{"name": "slice-job", "count": 1, "template": template_of(jobset)}]
-        call("POST", WORKLOADS, {"apiVersion": "kueue.x-k8s.io/v1beta2", "kind": "Workload", "metadata": metadata, "spec": {"podSets": pods}})
+        call(
+            "POST",
+            WORKLOADS,
+            {
+                "apiVersion": "kueue.x-k8s.io/v1beta2",
+                "kind": "Workload",
+                "metadata": metadata,
+                "spec": {"podSets": pods},
+            },
+        )
         conditions = [condition("QuotaReserved", True, "QuotaReserved"), condition("Admitted", True, "Admitted")]
         if lacking > 0:
-            conditions = [condition("QuotaReserved", False, "Pending", f"insufficient unused quota for {TPU}, {lacking} more needed")]
-            conditions += [condition("Evicted", True, "Preempted", "Preempted to accommodate a workload")] * (was is False)
+            conditions = [
+                condition(
+                    "QuotaReserved", False, "Pending", f"insufficient unused quota for {TPU}, {lacking} more needed"
+                )
+            ]
+            conditions += [condition("Evicted", True, "Preempted", "Preempted to accommodate a workload")] * (
+                was is False
+            )
         call("PATCH", f"{WORKLOADS}/{name}/status", {"status": {"conditions": conditions}})
         jobset["spec"]["suspend"] = lacking > 0
         call("PATCH", f"{JOBSETS}/{name_of(jobset)}", {"spec": {"suspend": lacking > 0}})
@@ -92,7 +116,12 @@ def start(jobset, restarts):
     service = {"clusterIP": "None", "publishNotReadyAddresses": True, "selector": {KEY + "jobset-name": name}}
     call("POST", "/api/v1/namespaces/default/services", {"metadata": owned(jobset, name, {}), "spec": service})
     for index in range(replicated["replicas"]):
-        marks = {"jobset-name": name, "replicatedjob-name": replicated["name"], "job-index": index, "restart-attempt": restarts}
+        marks = {
+            "jobset-name": name,
+            "replicatedjob-name": replicated["name"],
+            "job-index": index,
+            "restart-attempt": restarts,
+        }
         marks = {KEY + key: str(value) for key, value in marks.items()}
         spec = copy.deepcopy(replicated["template"]["spec"])
         spec["template"]["spec"]["subdomain"] = name
@@ -109,7 +138,11 @@ def delete(jobs):
 def reconcile(jobset, jobs):
     (replicated,), policy = jobset["spec"]["replicatedJobs"], jobset["spec"]["failurePolicy"]
     restarts, status = jobset.get("status", {}).get("restarts", 0), {}
-    stale = [job for job in jobs if "deletionTimestamp" in job["metadata"] or job["metadata"]["labels"][KEY + "restart-attempt"] != str(restarts)]
+    stale = [
+        job
+        for job in jobs
+        if "deletionTimestamp" in job["metadata"] or job["metadata"]["labels"][KEY + "restart-attempt"] != str(restarts)
+    ]
     failures = [failure for job in jobs if (failure := holding(job, "Failed"))]
     if jobset["spec"].get("suspend") or stale:
         delete(jobs)
@@ -127,7 +160,9 @@ def reconcile(jobset, jobs):
     elif all(holding(job, "Complete") for job in jobs):
         status = {"terminalState": "Completed", "conditions": [condition("Completed", True, "AllJobsCompleted")]}
     ready = sum(job["status"].get("ready", 0) == job["spec"]["parallelism"] for job in jobs)
-    counts = [{"name": replicated["name"], "ready": ready, "active": len(jobs), "succeeded": 0, "failed": 0, "suspended": 0}]
+    counts = [
+        {"name": replicated["name"], "ready": ready, "active": len(jobs), "succeeded": 0, "failed": 0, "suspended": 0}
+    ]
     if status or counts != jobset.get("status", {}).get("replicatedJobsStatus"):
         call("PATCH", f"{JOBSETS}/{name_of(jobset)}/status", {"status": status | {"replicatedJobsStatus": counts}})
 
@@ -137,12 +172,17 @@ def step():
     for jobset in call("GET", JOBSETS)["items"]:
         if not (end := holding(jobset, "Completed") or holding(jobset, "Failed")):
             active.append(jobset)
-        elif time.time() - datetime.fromisoformat(end["lastTransitionTime"]).timestamp() >= jobset["spec"].get("ttlSecondsAfterFinished", 1e9):
+        elif time.time() - datetime.fromisoformat(end["lastTransitionTime"]).timestamp() >= jobset["spec"].get(
+            "ttlSecondsAfterFinished", 1e9
+        ):
             call("DELETE", f"{JOBSETS}/{name_of(jobset)}")
     if active:
         admit(active)
     for jobset in active:
-        reconcile(jobset, [job for job in jobs if job["metadata"].get("labels", {}).get(KEY + "jobset-name") == name_of(jobset)])
+        reconcile(
+            jobset,
+            [job for job in jobs if job["metadata"].get("labels", {}).get(KEY + "jobset-name") == name_of(jobset)],
+        )
 
 
 while True:

@@ -29,7 +29,7 @@ rig_kubectl create priorityclass high --value=750
 rig_kubectl create serviceaccount xpk-sa
 kueue=kueue.x-k8s.io/v1beta2
 rig_kubectl create -f - <<YAML
-{apiVersion: $kueue, kind: ResourceFlavor, metadata: {name: 1xv6e-8}}
+{apiVersion: $kueue, kind: ResourceFlavor, metadata: {name: 1xv6e-8}, spec: {nodeLabels: {cloud.google.com/gke-tpu-accelerator: tpu-v6e-slice}}}
 ---
 apiVersion: $kueue
 kind: ClusterQueue

@@ -42,6 +42,7 @@ pub struct Found {
     pub id: String,
     pub labels: HashMap<String, String>,
     pub has_started: bool,
+    pub is_running: bool,
 }
 
 impl Engine {
@@ -65,6 +66,7 @@ impl Engine {
         let found = listed.into_iter().map(|summary| Found {
             id: summary.id.unwrap_or_default(),
             labels: summary.labels.unwrap_or_default(),
+            is_running: summary.state == Some(ContainerSummaryStateEnum::RUNNING),
             has_started: summary.state != Some(ContainerSummaryStateEnum::CREATED),
         });
         Ok(found.collect())
@@ -133,19 +135,30 @@ impl Container<'_> {
         Box::pin(self.engine.docker.logs(&self.id, Some(options)))
     }
 
-    /// Passes on all that it has printed and will print, with 1 for standard error and 0 for the rest.
-    pub fn follow(&self, mut output: impl FnMut(usize, &[u8]) -> Result<()>) -> Result<()> {
-        let mut logs = self.logs();
-        self.engine.runtime.block_on(async {
-            while let Some(piece) = logs.next().await.transpose().map_err(convert)? {
-                output(matches!(piece, LogOutput::StdErr { .. }).into(), piece.as_ref())?;
-            }
-            Ok(())
-        })
+    /// Passes on all that it prints, with 1 for standard error and 0 for the rest, and then is as [`Container::wait`].
+    pub fn follow(&self, mut output: impl FnMut(usize, &[u8]) -> Result<()>) -> Result<(i32, bool)> {
+        let mut passed = [0_u64; 2];
+        let mut read = || {
+            let (mut logs, mut seen) = (self.logs(), [0_u64; 2]);
+            self.engine.runtime.block_on(async {
+                while let Some(piece) = logs.next().await.transpose().map_err(convert)? {
+                    let (stream, bytes) = (usize::from(matches!(piece, LogOutput::StdErr { .. })), piece.as_ref());
+                    let known = usize::try_from(passed[stream].saturating_sub(seen[stream]))?;
+                    output(stream, bytes.get(known..).unwrap_or_default())?;
+                    seen[stream] += bytes.len() as u64;
+                    passed[stream] = passed[stream].max(seen[stream]);
+                }
+                Ok::<_, crate::base::error::Error>(())
+            })
+        };
+        // An engine may end a followed log before its last lines, so that is read once more when the container has ended.
+        read()?;
+        let ended = self.wait()?;
+        read().map(|()| ended)
     }
 
     /// Its exit code, and whether the kernel killed part of it for want of memory.
-    pub fn wait(&self) -> Result<(i32, bool)> {
+    fn wait(&self) -> Result<(i32, bool)> {
         let docker = &self.engine.docker;
         self.engine.runtime.block_on(async {
             match docker.wait_container(&self.id, None).next().await {

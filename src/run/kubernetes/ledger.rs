@@ -66,16 +66,14 @@ impl Remote<'_> {
         record.workload.iter_mut().for_each(|workload| workload.site = self.site());
     }
 
-    /// Changes the cluster's record of an attempt, which starts as `record` if there is none. A final record stays as it is.
+    /// Changes the cluster's record of an attempt, which starts as `record` if there is none.
     pub(super) fn update(&self, record: &Record, change: impl Fn(&mut Record)) -> Result<Record> {
         let path = self.map_of(record.workload_name().unwrap_or_default());
         for _ in 0..20 {
             let found = self.client.get(&path)?;
             let mut current = found.as_ref().map_or_else(|| Ok(record.clone()), parse)?;
             self.localize(&mut current);
-            if current.state == State::Running {
-                change(&mut current);
-            }
+            change(&mut current);
             let entry = self.ledger_entry(&current)?;
             let written = match found {
                 Some(map) if map["data"] == entry["data"] => Some(map),
@@ -92,6 +90,11 @@ impl Remote<'_> {
         Err(error!("another client keeps changing {path}").help("run the command again"))
     }
 
+    /// As [`Remote::update`], but a final record stays as it is.
+    pub(super) fn update_running(&self, record: &Record, change: impl Fn(&mut Record)) -> Result<Record> {
+        self.update(record, |record| (record.state == State::Running).then(|| change(record)).unwrap_or_default())
+    }
+
     /// They go apart from the record, which every plan reads.
     pub(super) fn store_steps(&self, record: &Record) -> Result<()> {
         let path = History::of(self.project.manifest, self.id).folder(record.attempt).join(record::STEPS);
@@ -104,7 +107,10 @@ impl Remote<'_> {
             json!({ "name": format!("{}.steps", names::beside(name)), "ownerReferences": super::owned_by(&owner) });
         let map =
             json!({ "apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": { record::STEPS: steps } });
-        self.client.create(&self.maps(), &map).map(drop)
+        match self.client.create(&self.maps(), &map)? {
+            Some(_) => Ok(()),
+            None => self.client.replace(&format!("{}.steps", self.map_of(name)), &map).map(drop),
+        }
     }
 
     pub fn stored_steps(&self, record: &Record) -> Result<String> {

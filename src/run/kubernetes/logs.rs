@@ -3,27 +3,24 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use base64::Engine;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
 
 use super::Remote;
 use super::pods::{Pod, Which};
-use crate::base::error::{Class, Error, Result};
+use crate::base::error::{Class, Result};
 use crate::base::lines::Lines;
 use crate::base::process;
-use crate::base::secret::{Secret, scrub};
 use crate::error;
-use crate::remote::kubernetes::{Piece, Stream, items, word};
-use crate::run::journal::{self, LINES_IN_ERROR};
-use crate::run::record::{Record, Workload};
+use crate::remote::kubernetes::{Piece, Stream};
+use crate::run::record::Record;
 
 /// Each takes a connection of its own.
 const MOST_FOLLOWED: u32 = 256;
 const PIECES_IN_FLIGHT: usize = 16;
 /// How often the log of a pod that has ended may fail to be read.
-const ATTEMPTS: u32 = 3;
+const ATTEMPTS: u32 = 10;
 /// A connection can die without a word, so one that has been silent this long is made anew.
 const LONGEST_SILENCE: Duration = Duration::from_secs(120);
 
@@ -36,8 +33,16 @@ pub struct Cursor {
     /// Of the last line, and how many lines in a row had it.
     last: Option<(Timestamp, u32)>,
     is_done: bool,
+    /// The last stream was closed by the server, as when its pod is deleted.
+    was_closed: bool,
     #[serde(skip)]
     failures: u32,
+}
+
+impl Cursor {
+    fn is_over(&self) -> bool {
+        self.is_done || self.failures >= ATTEMPTS
+    }
 }
 
 struct Open {
@@ -108,7 +113,7 @@ impl<'a> Streams<'a> {
         self.open.retain(|_, open| open.heard.elapsed() < LONGEST_SILENCE);
         for pod in pods.iter().filter(|pod| pod.has_log()) {
             let cursor = self.cursors.entry(pod.uid.clone()).or_default();
-            if cursor.is_done || self.open.values().any(|open| open.host == pod.host) {
+            if cursor.is_over() || self.open.values().any(|open| open.host == pod.host) {
                 continue;
             }
             let is_last = pod.has_ended() || !follow;
@@ -149,8 +154,9 @@ impl<'a> Streams<'a> {
                         open.take(cursor, None, sink)?;
                     }
                     cursor.failures += u32::from(open.is_last && ended.is_err());
-                    cursor.is_done = is_whole || cursor.failures == ATTEMPTS;
-                    if let Some(error) = ended.err().filter(|error| cursor.is_done || error.to_string().contains("403"))
+                    (cursor.is_done, cursor.was_closed) = (is_whole, ended.is_ok());
+                    if let Some(error) =
+                        ended.err().filter(|error| cursor.is_over() || error.to_string().contains("403"))
                     {
                         self.remote
                             .project
@@ -168,8 +174,8 @@ impl<'a> Streams<'a> {
         Ok(())
     }
 
-    /// Reads what is left of these pods' logs, without waiting for more.
-    pub fn drain(&mut self, pods: &[Pod], sink: &mut Sink<'_>) -> Result<()> {
+    /// Reads what is left of these pods' logs, without waiting for more. Returns whether the last of them was read whole.
+    pub fn drain(&mut self, pods: &[Pod], sink: &mut Sink<'_>) -> Result<bool> {
         // The stream of a pod that has been deleted is all that is left of its log.
         let patience = Instant::now() + Duration::from_secs(5);
         self.open.retain(|uid, _| !pods.iter().any(|pod| pod.uid == *uid));
@@ -178,59 +184,22 @@ impl<'a> Streams<'a> {
         }
         self.open.clear();
         for pod in pods.iter().filter(|pod| pod.has_log()) {
-            while !self.cursors.get(&pod.uid).is_some_and(|cursor| cursor.is_done) {
+            while !self.cursors.get(&pod.uid).is_some_and(Cursor::is_over) {
                 self.attach(std::slice::from_ref(pod), false)?;
                 self.pump(Duration::from_millis(500), sink)?;
             }
         }
-        Ok(())
+        let newest = self.cursors.iter().max_by_key(|(_, cursor)| cursor.last);
+        let is_gone = |uid: &String| pods.iter().all(|pod| pod.uid != *uid);
+        let are_read = pods.iter().filter(|pod| pod.has_log()).all(|pod| self.cursors[&pod.uid].is_done);
+        Ok(are_read && newest.is_some_and(|(uid, cursor)| cursor.is_done || (cursor.was_closed && is_gone(uid))))
     }
 }
 
 impl Remote<'_> {
-    /// Learns the values of a workload's secrets, so that they can be hidden in what it prints.
-    pub(super) fn learn_secrets(&self, workload: &Workload) -> Result<()> {
-        let object = self.client.get(&self.path_of(workload))?.unwrap_or_default();
-        let job = if workload.is_jobset { &object["spec"]["replicatedJobs"][0]["template"] } else { &object };
-        for variable in items(&job["spec"]["template"]["spec"]["containers"][0]["env"]) {
-            let origin = &variable["valueFrom"]["secretKeyRef"];
-            let Some(name) = origin["name"].as_str() else { continue };
-            let secret =
-                self.client.send(&http::Method::GET, &format!("{}/{name}", self.client.path("v1", "secrets")), None)?;
-            match secret.body["data"][word(&origin["key"])]
-                .as_str()
-                .and_then(|text| base64::prelude::BASE64_STANDARD.decode(text).ok())
-            {
-                Some(bytes) => drop(Secret::of_lines(&String::from_utf8_lossy(&bytes))),
-                None => self
-                    .project
-                    .session
-                    .reporter
-                    .warn(format!("the Secret {name} cannot be read, so logs may show {}", word(&variable["name"]))),
-            }
-        }
-        Ok(())
-    }
-
-    /// The named step that a pod was in, and its last lines, as parts of a message. Both are empty if its log is gone.
-    pub(super) fn last_lines(&self, pod: &Pod) -> (String, String) {
-        let path = self.log_path(pod, &[("tailLines", &LINES_IN_ERROR.to_string()), ("limitBytes", "1000000")]);
-        let log = self.client.get(&path).ok().flatten().unwrap_or_default();
-        let log = scrub(word(&log["message"])).into_owned();
-        let lines: Vec<&str> =
-            log.lines().filter(|line| !line.starts_with("unable to retrieve container logs")).collect();
-        let mut steps =
-            lines.iter().enumerate().rev().filter_map(|(position, line)| Some((position, journal::step_of(line)?)));
-        match steps.next() {
-            Some((position, name)) => {
-                (format!(" in the step `{name}`"), journal::excerpt(lines[position + 1..].iter().copied()))
-            }
-            None => (String::new(), journal::excerpt(lines)),
-        }
-    }
-
     /// Passes on the log of one host, or of all. With `follow`, it returns when the workload has ended.
-    pub fn read_logs(&self, record: &Record, host: Option<u32>, follow: bool, sink: &mut Sink<'_>) -> Result<()> {
+    /// False if no pod has a log.
+    pub fn read_logs(&self, record: &Record, host: Option<u32>, follow: bool, sink: &mut Sink<'_>) -> Result<bool> {
         let (workload, which) = (super::workload(record)?, host.map_or(Which::All, Which::Host));
         if follow && host.is_none() && record.hosts > MOST_FOLLOWED {
             let error = error!("it has {} hosts, and at most {MOST_FOLLOWED} can be followed at once", record.hosts);
@@ -243,15 +212,6 @@ impl Remote<'_> {
             streams.pump(Duration::from_secs(1), sink)?;
         }
         let pods = self.pods(workload, &which)?;
-        if streams.cursors.is_empty() && !pods.iter().any(Pod::has_log) {
-            let status = self.observe(record)?;
-            let help = if status.phase.is_final() {
-                "only the first host's log is saved, by the mxb that follows the run"
-            } else {
-                "wait for it with --follow"
-            };
-            return Err(Error::new(format!("no pod of {} has a log: it is {status}", workload.name)).help(help));
-        }
-        streams.drain(&pods, sink)
+        streams.drain(&pods, sink).map(|_| !streams.cursors.is_empty())
     }
 }

@@ -7,6 +7,8 @@ mod logs;
 mod names;
 mod objects;
 mod pods;
+mod post_mortem;
+mod queue;
 mod site;
 mod state;
 mod submit;
@@ -17,6 +19,7 @@ use serde_json::{Value, json};
 
 pub use decide::{Decision, Next};
 pub use site::Site;
+pub use watch::has_whole_log;
 
 use super::container::Container;
 use super::job::Job;

@@ -1,5 +1,7 @@
 //! The objects of one attempt, as a pure function of the job and of what is known about the cluster.
 
+use std::collections::BTreeMap;
+
 use serde_json::{Map, Value, json};
 
 use super::names::{self, CONTAINER, REPLICATED_JOB, WORKLOAD_LABEL};
@@ -58,6 +60,24 @@ fn prune(value: &mut Value) {
     }
 }
 
+/// The labels that a pod's node must have. Only XPK's workload policies have names that can be derived.
+pub fn node_selector(job: &Job<'_>, has_xpk_policies: bool) -> BTreeMap<String, String> {
+    let mut selector = BTreeMap::new();
+    if let Some(accelerator) = job.accelerator() {
+        let (label, is_tpu) = (accelerator.label.map(str::to_owned), accelerator.hardware == Hardware::Tpu);
+        let own = [
+            ("placement-policy-name", accelerator.policy_name().filter(|_| has_xpk_policies)),
+            (if is_tpu { "gke-tpu-accelerator" } else { "gke-accelerator" }, label),
+            ("gke-tpu-topology", accelerator.topology.clone().filter(|_| is_tpu)),
+        ];
+        selector.extend(own.into_iter().filter_map(|(key, value)| Some((format!("cloud.google.com/{key}"), value?))));
+    }
+    // An empty value takes a selector away, for a cluster whose nodes are labelled otherwise.
+    selector.extend(job.scheduling.node_selector.clone());
+    selector.retain(|_, value| !value.is_empty());
+    selector
+}
+
 impl Blueprint<'_> {
     /// The workload first.
     pub fn objects(&self) -> Result<Vec<Value>> {
@@ -94,9 +114,8 @@ impl Blueprint<'_> {
             metadata["annotations"]["alpha.jobset.sigs.k8s.io/exclusive-topology"] =
                 json!("cloud.google.com/gke-nodepool");
         }
-        let reasons = ["PodFailurePolicy", "DeadlineExceeded"];
         let is_final =
-            json!({ "name": "noRestart", "action": "FailJobSet", "onJobFailureReasons": reasons });
+            json!({ "name": "noRestart", "action": "FailJobSet", "onJobFailureReasons": ["PodFailurePolicy"] });
         json!({
             "apiVersion": "jobset.x-k8s.io/v1alpha2",
             "kind": "JobSet",
@@ -137,7 +156,6 @@ impl Blueprint<'_> {
             "parallelism": hosts,
             "completions": hosts,
             "backoffLimit": 0,
-            "activeDeadlineSeconds": policy.timeout.map(|timeout| timeout.as_secs()),
             "podFailurePolicy": (!codes.is_empty()).then(|| json!({ "rules": [rule] })),
             "template": self.template(),
         })
@@ -165,6 +183,8 @@ impl Blueprint<'_> {
             "serviceAccountName": asked.service_account.as_deref().or(needs_account.then_some(XPK_ACCOUNT)),
             "imagePullSecrets": asked.pull_secrets.iter().map(|name| json!({ "name": name })).collect::<Value>(),
             "terminationGracePeriodSeconds": job.spec.policy.grace.as_secs(),
+            // On the Job, it would count the wait for nodes too.
+            "activeDeadlineSeconds": job.spec.policy.timeout.map(|timeout| timeout.as_secs()),
             "hostNetwork": (accelerator.is_some() && !has_own_cards).then_some(true),
             "dnsPolicy": accelerator.map(|_| "ClusterFirstWithHostNet"),
             // A first process ignores a signal that it does not handle, so the pod's sandbox takes that place.
@@ -210,31 +230,19 @@ impl Blueprint<'_> {
 
     /// Says which nodes the pod may have.
     fn place(&self, pod: &mut Value) {
-        let (asked, mut selector) = (&self.job.scheduling, json!({}));
-        let mut taints: Vec<&str> = asked.tolerations.iter().map(String::as_str).collect();
+        let mut taints: Vec<&str> = self.job.scheduling.tolerations.iter().map(String::as_str).collect();
         if let Some(accelerator) = self.job.accelerator() {
-            selector["cloud.google.com/placement-policy-name"] = json!(accelerator.policy_name());
             taints.extend(accelerator.is_arm.then_some("kubernetes.io/arch"));
-            taints.extend(Some(accelerator.resource().0).filter(|_| accelerator.hardware != Hardware::Cpu));
-            match accelerator.hardware {
-                Hardware::Tpu => {
-                    selector["cloud.google.com/gke-tpu-accelerator"] = json!(accelerator.label);
-                    selector["cloud.google.com/gke-tpu-topology"] = json!(accelerator.topology);
-                }
-                Hardware::Gpu => selector["cloud.google.com/gke-accelerator"] = json!(accelerator.label),
-                Hardware::Cpu => {
-                    let pool = json!({ "key": "cloud.google.com/gke-nodepool", "operator": "NotIn", "values": ["default-pool"] });
-                    pod["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"] =
-                        json!({ "nodeSelectorTerms": [{ "matchExpressions": [pool] }] });
-                }
+            if accelerator.hardware == Hardware::Cpu {
+                let pool =
+                    json!({ "key": "cloud.google.com/gke-nodepool", "operator": "NotIn", "values": ["default-pool"] });
+                pod["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"] =
+                    json!({ "nodeSelectorTerms": [{ "matchExpressions": [pool] }] });
+            } else {
+                taints.push(accelerator.resource().0);
             }
         }
-        // An empty value takes a selector away, for a cluster whose nodes are labelled otherwise.
-        asked
-            .node_selector
-            .iter()
-            .for_each(|(key, value)| selector[key] = json!(Some(value).filter(|value| !value.is_empty())));
-        pod["nodeSelector"] = selector;
+        pod["nodeSelector"] = json!(node_selector(self.job, self.site.has_xpk_policies));
         pod["tolerations"] = taints.into_iter().map(|key| json!({ "key": key, "operator": "Exists" })).collect();
     }
 

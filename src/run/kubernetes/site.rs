@@ -11,7 +11,7 @@ use crate::error;
 use crate::remote::kubernetes::{Client, items, word};
 use crate::run::job::{Job, Origin};
 
-const XPK_QUEUE: &str = "multislice-queue";
+pub(super) const XPK_QUEUE: &str = "multislice-queue";
 const XPK_PRIORITY: &str = "medium";
 pub const XPK_ACCOUNT: &str = "xpk-sa";
 
@@ -24,6 +24,7 @@ pub struct Site {
     /// The run's own mounts, and those that XPK would add.
     pub claims: Vec<Claim>,
     pub has_xpk_account: bool,
+    pub has_xpk_policies: bool,
     /// The networks of a machine with several cards.
     pub networks: Vec<String>,
     /// Whether Kueue places the queue's pods by topology.
@@ -45,23 +46,23 @@ pub struct Claim {
 }
 
 /// Reads a cluster's settings. What the user may not read counts as unknown, and not as absent.
-struct Survey<'a>(&'a Client<'a>);
+pub(super) struct Survey<'a>(pub &'a Client<'a>);
 
 impl Survey<'_> {
     /// Null if it does not exist.
-    fn read(&self, path: &str) -> Result<Option<Value>> {
+    pub fn read(&self, path: &str) -> Result<Option<Value>> {
         match self.0.remember(path)? {
             answer if answer.status == StatusCode::FORBIDDEN => Ok(None),
             answer => answer.unless(StatusCode::NOT_FOUND).map(|found| Some(found.unwrap_or_default())),
         }
     }
 
-    fn list(&self, path: &str) -> Result<Option<Vec<Value>>> {
+    pub fn list(&self, path: &str) -> Result<Option<Vec<Value>>> {
         Ok(self.read(path)?.map(|list| items(&list["items"]).to_vec()))
     }
 }
 
-fn name_of(object: &Value) -> &str {
+pub(super) fn name_of(object: &Value) -> &str {
     word(&object["metadata"]["name"])
 }
 
@@ -88,6 +89,7 @@ impl Site {
             priority: Some(Priority::Pod(asked.priority.as_deref().map_or(XPK_PRIORITY, String::as_str).to_owned())),
             claims,
             has_xpk_account: true,
+            has_xpk_policies: true,
             ..Self::default()
         })
     }
@@ -103,6 +105,7 @@ impl Site {
         this.has_jobset &= served;
         let account = survey.read(&format!("{}/{XPK_ACCOUNT}", client.path("v1", "serviceaccounts")))?;
         this.has_xpk_account = account.is_none_or(|account| !account.is_null());
+        this.has_xpk_policies = false;
         this.choose_queue(&survey, job, kueue.as_deref(), reporter)?;
         this.choose_priority(&survey, job, kueue.as_deref())?;
         this.add_storage(&survey, reporter)?;
@@ -111,50 +114,6 @@ impl Site {
             this.networks = sets.iter().map(|set| name_of(set).to_owned()).collect();
         }
         this.require_objects(&survey, job).map(|()| this)
-    }
-
-    fn choose_queue(
-        &mut self,
-        survey: &Survey<'_>,
-        job: &Job<'_>,
-        kueue: Option<&str>,
-        reporter: &Reporter,
-    ) -> Result<()> {
-        let asked = job.scheduling.queue.as_ref();
-        let queues = kueue.map_or(Ok(Some(Vec::new())), |kueue| survey.list(&survey.0.path(kueue, "localqueues")))?;
-        let Some(queues) = queues else {
-            asked
-                .is_none()
-                .then(|| reporter.warn(format!("the cluster's queues may not be listed, so {XPK_QUEUE} is assumed")));
-            return Ok(());
-        };
-        let named = |name: &str| queues.iter().find(|queue| name_of(queue) == name);
-        let names: Vec<&str> = queues.iter().map(name_of).collect();
-        let queue = match (asked, &queues[..]) {
-            (Some(asked), _) => {
-                let missing = |name: &String| {
-                    let help = if names.is_empty() { "remove `queue`".to_owned() } else { text::suggest(name, &names) };
-                    error!("the namespace {} has no queue `{name}`", survey.0.namespace()).at(&asked.place).help(help)
-                };
-                asked.value.as_ref().map(|name| named(name).ok_or_else(|| missing(name))).transpose()?
-            }
-            (None, [] | [_]) => queues.first(),
-            (None, _) => Some(named(XPK_QUEUE).or(named("default")).ok_or_else(|| {
-                error!("the cluster has several queues")
-                    .help(format!("set `queue` to one of: {}", text::list(&names, 20)))
-            })?),
-        };
-        self.queue = queue.map(|queue| name_of(queue).to_owned());
-        let (Some(queue), Some(kueue)) = (queue, kueue) else { return Ok(()) };
-        let shared = survey.read(&format!("/apis/{kueue}/clusterqueues/{}", word(&queue["spec"]["clusterQueue"])))?;
-        let Some(shared) = shared.filter(|shared| !shared.is_null()) else { return Ok(()) };
-        check_quota(job, &shared).map_err(|error| error.at(&job.manifest.node(job.id).place))?;
-        for flavor in items(&shared["spec"]["resourceGroups"]).iter().flat_map(|group| items(&group["flavors"])) {
-            let flavor =
-                survey.read(&format!("/apis/{kueue}/resourceflavors/{}", word(&flavor["name"])))?.unwrap_or_default();
-            self.is_topology_aware |= flavor["spec"]["topologyName"].is_string();
-        }
-        Ok(())
     }
 
     fn choose_priority(&mut self, survey: &Survey<'_>, job: &Job<'_>, kueue: Option<&str>) -> Result<()> {
@@ -261,36 +220,5 @@ impl Site {
             .map(|(Priority::Pod(name) | Priority::Workload(name))| format!(", at priority {name}"));
         let mounts = self.claims.iter().map(|claim| format!("mounts {} at {}", claim.name, claim.at));
         [format!("as {kind} {queue}{}", priority.unwrap_or_default())].into_iter().chain(mounts).collect()
-    }
-}
-
-/// Kueue never admits a workload that asks for what its ClusterQueue does not cover, or for more than it can ever have.
-fn check_quota(job: &Job<'_>, queue: &Value) -> Result<()> {
-    let (name, groups) = (name_of(queue), items(&queue["spec"]["resourceGroups"]));
-    let covered: Vec<&str> = groups.iter().flat_map(|group| items(&group["coveredResources"])).map(word).collect();
-    let own = job.accelerator().map(|accelerator| accelerator.resource().0);
-    if let Some(asked) = own
-        .into_iter()
-        .chain(job.scheduling.resources.keys().map(String::as_str))
-        .find(|asked| !covered.contains(asked))
-    {
-        let error = error!(
-            "it asks for {asked}, and the queue {name} covers only {}, so it would never be admitted",
-            text::list(&covered, 10)
-        );
-        return Err(error.help("ask only for what is covered, choose another `queue`, or set `queue = false`"));
-    }
-    let resources =
-        groups.iter().flat_map(|group| items(&group["flavors"])).flat_map(|flavor| items(&flavor["resources"]));
-    let quota =
-        |resource: &Value| resource["nominalQuota"].as_u64().or_else(|| word(&resource["nominalQuota"]).parse().ok());
-    let quotas: Option<Vec<u64>> = resources.filter(|resource| resource["name"].as_str() == own).map(quota).collect();
-    let can_borrow = ["cohort", "cohortName"].iter().any(|key| queue["spec"][key].is_string());
-    match quotas.and_then(|quotas| quotas.into_iter().max()) {
-        Some(most) if most < job.chips() && !can_borrow => {
-            let error = error!("it asks for {}, and the whole quota of the queue {name} is {most}", job.demand());
-            Err(error.help("ask for fewer `slices`, or a smaller `accelerator`"))
-        }
-        _ => Ok(()),
     }
 }

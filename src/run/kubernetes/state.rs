@@ -6,7 +6,6 @@ use super::names::REPLICATED_JOB;
 use super::pods::{Pod, Which, condition, explain};
 use super::{Remote, site};
 use crate::base::error::Result;
-use crate::base::text;
 use crate::remote::kubernetes::{items, with_query, word};
 use crate::run::record::{Record, Submission, Workload};
 use crate::run::status::{Phase, Status};
@@ -75,7 +74,10 @@ impl Remote<'_> {
             self.glance(&with_query(&self.client.path(&kueue, "workloads"), &[("labelSelector", &selector)]))?;
         let Some(entry) = found.last() else { return Ok(Status::new(Phase::Queued, "it is suspended")) };
         let (evicted, message) = (condition(entry, "Evicted"), |kind| word(&condition(entry, kind)["message"]));
-        Ok(if holds(entry, "Evicted") && evicted["reason"] == "Preempted" {
+        // Someone who pauses a workload gives no cause. Kueue gives one when it has given up, as after a rejected check.
+        Ok(if entry["spec"]["active"] == false && word(&evicted["reason"]).contains("DueTo") {
+            Status::new(Phase::Failed, format!("Kueue gave up on it ({})", explain(evicted)))
+        } else if holds(entry, "Evicted") && evicted["reason"] == "Preempted" {
             Status::new(Phase::Preempted, message("Evicted"))
         } else if holds(entry, "Evicted") {
             Status::new(Phase::Queued, explain(evicted))
@@ -114,7 +116,9 @@ impl Remote<'_> {
             Status::new(Phase::WaitingForNodes, of(pod, said))
         } else if let Some(pod) = pending.first() {
             Status::new(Phase::Pulling, of(pod, &self.last_warning(&pod.name)?))
-        } else if self.pods(workload, &Which::Host(0))?.iter().any(Pod::has_log) || !self.pods(workload, &Which::Phase("Failed"))?.is_empty() {
+        } else if self.pods(workload, &Which::Host(0))?.iter().any(Pod::has_log)
+            || !self.pods(workload, &Which::Phase("Failed"))?.is_empty()
+        {
             Status::new(Phase::Running, "")
         } else {
             let job = if workload.is_jobset {
@@ -135,34 +139,5 @@ impl Remote<'_> {
         let selector = format!("involvedObject.name={name},type=Warning,reason!=FailedScheduling");
         let events = self.glance(&with_query(&self.client.path("v1", "events"), &[("fieldSelector", &selector)]))?;
         Ok(events.iter().max_by_key(|event| word(&event["lastTimestamp"])).map(explain).unwrap_or_default())
-    }
-
-    /// Why a workload has failed: the host that did so first, its exit code, and its last lines. `said` is the workload's own reason.
-    pub(super) fn post_mortem(&self, record: &Record, said: &str) -> Result<(String, Option<i32>)> {
-        let workload = super::workload(record)?;
-        let selector = format!("jobset.sigs.k8s.io/jobset-name={}", workload.name);
-        let jobs = self.glance(&with_query(&self.collection(false), &[("labelSelector", &selector)]))?;
-        let is_late = |job: &Value| condition(job, "Failed")["reason"] == "DeadlineExceeded";
-        if said.starts_with("DeadlineExceeded") || jobs.iter().any(is_late) {
-            return Ok(("it timed out".to_owned(), None));
-        }
-        // The others are stopped once one has failed, and a time has only whole seconds.
-        let order = |pod: &&Pod| {
-            let end = &pod.state["terminated"];
-            (pod.is_deleted, word(&end["finishedAt"]).to_owned(), end["exitCode"] == 143)
-        };
-        let pods = self.pods(workload, &Which::Phase("Failed"))?;
-        let Some(pod) = pods.iter().min_by_key(order) else { return Ok((said.to_owned(), None)) };
-        let (end, subject) =
-            (&pod.state["terminated"], if record.hosts > 1 { format!("host {}", pod.host) } else { "it".to_owned() });
-        let code = end["exitCode"].as_i64().and_then(|code| i32::try_from(code).ok());
-        let cause = match (word(&end["reason"]), code) {
-            _ if !pod.fate.is_empty() => format!("was stopped by the cluster ({})", pod.fate),
-            ("OOMKilled", _) => "ran out of memory (OOMKilled)".to_owned(),
-            ("Error", Some(code)) => format!("exited with code {code}"),
-            _ => format!("failed ({})", text::shorten(&explain(end), 500)),
-        };
-        let (step, lines) = self.last_lines(pod);
-        Ok((format!("{subject} {cause}{step}{lines}"), code))
     }
 }

@@ -118,6 +118,9 @@ impl Remote<'_> {
         }
         if record.state == State::Running && !detach {
             record = self.follow(job, record, true)?;
+        } else if record.state == State::Running && job.spec.expect.is_some() {
+            reporter
+                .warn(format!("{} is judged from its log, which goes with its node; attach before it ends", self.id));
         }
         record.into_result(self.id)
     }
@@ -130,7 +133,13 @@ impl Remote<'_> {
         };
         let mut objects = Draft::of(self.project, job, known)?.objects(job, &site, &workload.name)?;
         let secret = self.secret(job, &workload.name)?;
-        secret.iter().try_for_each(|secret| self.client.create(&self.collection_of(secret), secret).map(drop))?;
+        let secret_path = format!("{}/{}", self.client.path("v1", "secrets"), names::beside(&workload.name));
+        // One that is left from an earlier try may hold old values.
+        if let Some(secret) = &secret
+            && self.client.create(&self.collection_of(secret), secret)?.is_none()
+        {
+            self.client.patch(&secret_path, &json!({ "data": secret["data"] }))?;
+        }
         let main = objects.remove(0);
         let created = self.client.create(&self.collection_of(&main), &main)?;
         let created = created.map_or_else(|| self.client.get(&self.path_of(workload)), |created| Ok(Some(created)))?;
@@ -142,11 +151,10 @@ impl Remote<'_> {
             object["metadata"]["ownerReferences"] = owners.clone();
             self.client.create(&self.collection_of(&object), &object)?;
         }
-        if let Some(secret) = secret {
-            let path = format!("{}/{}", self.collection_of(&secret), names::beside(&workload.name));
-            self.client.patch(&path, &json!({ "metadata": { "ownerReferences": owners } }))?;
+        if secret.is_some() {
+            self.client.patch(&secret_path, &json!({ "metadata": { "ownerReferences": owners } }))?;
         }
-        let record = self.update(record, |record| {
+        let record = self.update_running(record, |record| {
             record
                 .workload
                 .iter_mut()

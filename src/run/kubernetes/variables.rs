@@ -23,9 +23,11 @@ pub fn of(blueprint: &Blueprint<'_>) -> Vec<Value> {
         },
         annotation("MXB_INDEX", "batch.kubernetes.io/job-completion-index"),
     ];
-    let implied = of_hardware(blueprint).into_iter().filter(|(name, _)| !own.contains_key(name));
-    let values = implied.chain(own.iter().map(|(name, value)| (name.clone(), escape(value))));
-    list.extend(values.map(|(name, value)| json!({ "name": name, "value": value })));
+    let mut values = of_hardware(blueprint);
+    // The search path has the run's own in it already.
+    let libraries = values.remove_entry("LD_LIBRARY_PATH");
+    values.extend(own.iter().map(|(name, value)| (name.clone(), escape(value))).chain(libraries));
+    list.extend(values.into_iter().map(|(name, value)| json!({ "name": name, "value": value })));
     for (name, origin) in &job.spec.secrets {
         let (secret, key) = origin.in_cluster.clone().unwrap_or_else(|| (blueprint.secret_name(), name.clone()));
         list.push(json!({ "name": name, "valueFrom": { "secretKeyRef": { "name": secret, "key": key } } }));

@@ -1,18 +1,21 @@
 //! Follows a workload to its end, and puts that on record.
 
+use std::collections::HashMap;
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::Remote;
-use super::logs::Streams;
+use super::logs::{Cursor, Streams};
 use super::pods::Which;
 use crate::base::error::{Class, Result};
-use crate::base::{process, text};
+use crate::base::process;
 use crate::run::job::Job;
-use crate::run::journal::Journal;
-use crate::run::record::{History, Record, State, Submission};
+use crate::run::journal::{Journal, Lengths};
+use crate::run::record::{History, Record, Stage, State, Submission};
 use crate::run::status::{Phase, Status};
 use crate::store::files;
 
@@ -20,7 +23,21 @@ use crate::store::files;
 const TTL: Duration = Duration::from_secs(12 * 60 * 60);
 /// An outage is borne for this many times the time-out of one request.
 const PATIENCE: u32 = 10;
-const CURSORS: &str = "cursors.json";
+const PROGRESS: &str = "progress.json";
+
+/// How far an attempt's log has been saved in this folder.
+#[derive(Default, Serialize, Deserialize)]
+struct Progress {
+    cursors: HashMap<String, Cursor>,
+    /// What lies beyond these was written after the cursors were saved, and is read again.
+    lengths: Lengths,
+    stages: Vec<Stage>,
+    is_whole: bool,
+}
+
+pub fn has_whole_log(folder: &Path) -> bool {
+    files::read_json::<Progress>(&folder.join(PROGRESS)).is_some_and(|progress| progress.is_whole)
+}
 
 /// Since when the cluster has been out of reach.
 #[derive(Default)]
@@ -53,26 +70,19 @@ impl Remote<'_> {
     pub fn follow(&self, job: &Job<'_>, record: Record, is_live: bool) -> Result<Record> {
         let (reporter, mut record) = (self.project.session.reporter, self.keep(record)?);
         let (history, workload) = (History::of(self.project.manifest, self.id), super::workload(&record)?.clone());
-        let path = history.folder(record.attempt).join(CURSORS);
-        let saved = files::read_json(&path);
-        let mut journal = Journal::open(
-            job,
-            &history.folder(record.attempt),
-            Some(reporter).filter(|_| is_live),
-            false,
-            saved.is_some(),
-        )?;
-        let (cursors, stages) = saved.unwrap_or_default();
-        journal.stages = stages;
-        self.learn_secrets(&workload)?;
-        let (mut streams, mut outage) = (Streams::new(self, cursors), Outage::default());
+        let (folder, shown_on) = (history.folder(record.attempt), Some(reporter).filter(|_| is_live));
+        let saved: Progress = files::read_json(&folder.join(PROGRESS)).unwrap_or_default();
+        let mut journal = Journal::open(job, &folder, shown_on, false, saved.lengths)?;
+        journal.stages = saved.stages;
+        let may_quote = self.learn_secrets(&workload)?;
+        let (mut streams, mut outage) = (Streams::new(self, saved.cursors), Outage::default());
         let (mut shown, mut changed) = (String::new(), Instant::now());
-        let mut round = |streams: &mut Streams<'_>, journal: &mut Journal<'_>| -> Result<Option<Status>> {
+        let mut round = |streams: &mut Streams<'_>, journal: &mut Journal<'_>| -> Result<Option<(Status, bool)>> {
             let seen = outage.bear(self, || Ok((self.observe(&record)?, self.pods(&workload, &Which::Host(0))?)))?;
             let mut sink = |host, line: &[u8], time| journal.line(host, line, time);
             if let Some((status, pods)) = seen {
                 if status.phase.is_final() {
-                    return streams.drain(&pods, &mut sink).map(|()| Some(status));
+                    return streams.drain(&pods, &mut sink).map(|is_whole| Some((status, is_whole)));
                 } else if is_live && status.to_string() != shown {
                     (shown, changed) = (status.to_string(), Instant::now());
                     reporter.status("Watching", format!("{}: {shown}", self.id));
@@ -83,50 +93,59 @@ impl Remote<'_> {
             let pause = (changed.elapsed() / 10).clamp(Duration::from_millis(250), Duration::from_secs(5));
             streams.pump(pause, &mut sink).map(|()| None)
         };
-        let status = loop {
+        let (status, is_whole) = loop {
             let ended = round(&mut streams, &mut journal);
-            journal.flush()?;
-            files::write_json(&path, &(&streams.cursors, &journal.stages))?;
+            let (cursors, stages) = (streams.cursors.clone(), journal.stages.clone());
+            let is_whole = matches!(ended, Ok(Some((_, true))));
+            files::write_json(
+                &folder.join(PROGRESS),
+                &Progress { cursors, lengths: journal.lengths()?, stages, is_whole },
+            )?;
             if process::interrupted() {
                 reporter.warn(format!(
                     "{0} goes on as {1}; `mxb apply` attaches to it again, and `mxb cancel {0}` stops it",
                     self.id, workload.name
                 ));
             }
-            if let Some(status) = ended? {
-                break status;
+            if let Some(ended) = ended? {
+                break ended;
             }
         };
         history.summarize(&mut record, job.spec.warm_up)?;
         (record.finished, record.restarts) = (Some(status.ended.unwrap_or_else(Timestamp::now)), status.restarts);
-        record.stages = std::mem::take(&mut journal.stages);
+        (record.stages, record.is_partial) = (journal.stages, !is_whole);
         (record.state, record.exit_code) = match status.phase {
             Phase::Succeeded => (State::Succeeded, Some(0)),
             Phase::Cancelled => (State::Cancelled, None),
             Phase::Lost => (State::Lost, None),
-            _ => {
-                let (mut reason, code) = self.post_mortem(&record, &status.reason)?;
-                let step = record
-                    .stages
-                    .last()
-                    .filter(|_| !reason.contains(" in the step `"))
-                    .map(|stage| format!(" in the step `{}`", stage.name));
-                if reason == "it timed out" {
-                    reason.extend(job.spec.policy.timeout.map(|limit| format!(" after {}", text::duration(limit))));
-                    reason += &journal.excerpt(0);
-                }
-                reason.insert_str(reason.find(", after printing:").unwrap_or(reason.len()), &step.unwrap_or_default());
-                record.reason = Some(reason);
-                (State::Failed, code)
-            }
+            _ => (State::Failed, None),
         };
-        self.conclude(&record)
+        if record.state == State::Failed {
+            self.post_mortem(job, &mut record, &status.reason, may_quote)?;
+        }
+        let record = self.conclude(&record)?;
+        // A workload that Kueue has given up on never ends, so no TTL would remove it.
+        if status.phase == Phase::Failed && status.ended.is_none() {
+            self.client.delete(&self.path_of(&workload))?;
+        }
+        Ok(record)
     }
 
     /// The record comes before the TTL, so that no result is lost with its workload.
     fn conclude(&self, record: &Record) -> Result<Record> {
-        self.store_steps(record)?;
-        let agreed = self.update(record, |stored| stored.clone_from(record))?;
+        // The first to see the end says how it ended, but whoever has read more of the log has the better figures.
+        let worth = |record: &Record| (record.summary.steps, !record.is_partial);
+        let agreed = self.update(record, |stored| match stored.state {
+            State::Running => stored.clone_from(record),
+            _ if worth(record) > worth(stored) => {
+                (stored.summary, stored.stages) = (record.summary.clone(), record.stages.clone());
+                stored.is_partial = record.is_partial;
+            }
+            _ => {}
+        })?;
+        if worth(&agreed) == worth(record) {
+            self.store_steps(record)?;
+        }
         let ttl = json!({ "spec": { "ttlSecondsAfterFinished": TTL.as_secs() } });
         if let Err(error) = self.client.patch(&self.path_of(super::workload(record)?), &ttl) {
             self.project
@@ -139,15 +158,25 @@ impl Remote<'_> {
 
     /// Stops a workload. The record says so first, so that nobody takes it for lost.
     pub fn cancel(&self, record: &Record) -> Result<Record> {
-        let set_stage = |record: &mut Record| {
-            record.workload.iter_mut().for_each(|workload| workload.stage = Submission::Cancelling)
-        };
-        let record = self.update(record, set_stage)?;
+        let record = self.update_running(record, |record| {
+            record.workload.iter_mut().for_each(|workload| workload.stage = Submission::Cancelling);
+        })?;
         if record.state != State::Running {
             return Ok(record);
         }
-        self.client.delete(&self.path_of(super::workload(&record)?))?;
-        self.update(&record, |record| (record.state, record.finished) = (State::Cancelled, Some(Timestamp::now())))
+        let workload = super::workload(&record)?;
+        if self.client.get(&self.path_of(workload))?.is_none() {
+            // A Secret that was made for it has no owner yet. Someone who may not delete one can still cancel.
+            let _ = self.client.delete(&format!(
+                "{}/{}",
+                self.client.path("v1", "secrets"),
+                super::names::beside(&workload.name)
+            ));
+        }
+        self.client.delete(&self.path_of(workload))?;
+        self.update_running(&record, |record| {
+            (record.state, record.finished, record.is_partial) = (State::Cancelled, Some(Timestamp::now()), true);
+        })
     }
 
     /// Waits until a cancelled workload's pods have gone, so that they and their successors never write the same files.

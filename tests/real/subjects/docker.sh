@@ -39,7 +39,8 @@ plans() {
 }
 
 no_container_is_left() {
-  same none "none$(rig_docker ps -aq)"
+  local left
+  left=$(rig_docker ps -aq) && [ -z "$left" ]
 }
 
 load_sends_only_missing_layers() {

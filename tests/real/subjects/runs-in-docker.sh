@@ -12,7 +12,8 @@ project() {
 }
 
 no_container_is_left() {
-  same none "none$(rig_docker ps -aq)"
+  local left
+  left=$(rig_docker ps -aq) && [ -z "$left" ]
 }
 
 arguments_and_exit_codes_are_real() {
@@ -116,11 +117,20 @@ a_detached_run_can_be_cancelled() {
   mxb cancel r
   is_state r cancelled
   logged r saved
-  wait_for 30 no_container_is_left_now
+  wait_for 30 no_container_is_left
 }
 
-no_container_is_left_now() {
-  [ -z "$(rig_docker ps -aq)" ]
+the_containers_of_a_killed_mxb_are_replaced_only_with_consent() {
+  project <<<"$PIPELINE"
+  mxb apply --file "$PWD" &
+  wait_for 60 logged r up
+  kill_mxb KILL
+  wait $! || true
+  project <<<'command = "true"'
+  refuses 'are outdated, and would be stopped' mxb apply
+  is_state r running
+  mxb apply --yes
+  no_container_is_left
 }
 
 maxtext_is_found_in_an_image_that_mxb_has_not_seen() {
@@ -148,6 +158,7 @@ check options_mounts_and_secrets_take_effect
 check privileged_is_asked_for
 check sigterm_reaches_a_pipeline_after_ctrl_c_and_a_timeout
 check a_killed_mxb_is_followed_by_one_that_attaches
+check the_containers_of_a_killed_mxb_are_replaced_only_with_consent
 check a_detached_run_can_be_cancelled
 check maxtext_is_found_in_an_image_that_mxb_has_not_seen
 check trained_as_one_job docker

@@ -38,7 +38,8 @@ workload() {
 }
 
 is_gone() {
-  [ -z "$(rig_kubectl get "$@" -o name)" ]
+  local left
+  left=$(rig_kubectl get "$@" -o name) && [ -z "$left" ]
 }
 
 # says RUN STATE TEXT: `status` has that state, with the text in its reason.
@@ -68,8 +69,8 @@ command = ['printf', '%s', $AWKWARD_TOML]"
   grep -F "$1" plan
   refuses 'pass --yes' mxb apply
   mxb apply --yes
-  mxb logs r --host all >all
-  same '10.77.1.2 10.77.2.2' "$(grep -o '10\.77\.[12]\.2' all | sort -u | xargs)"
+  mxb logs r --host all >every
+  same '10.77.1.2 10.77.2.2' "$(grep -o '10\.77\.[12]\.2' every | sort -u | xargs)"
   logged r "I am 1, and $AWKWARD --xla_tpu_a=1" --host 1
   logged r "echo"$'\n'"$AWKWARD"
   same "$AWKWARD" "$(mxb logs list)"
@@ -97,16 +98,30 @@ command = "echo $MINE $THEIRS ${#MINE} ${#THEIRS}"'
   rig_kubectl get jobset,job,pod,configmap -o json >objects
   mxb render >rendered
   same none "none$(grep -rlE 'open-sesame|swordfish' . || true)"
+  rig_kubectl delete jobset "$(workload)" --cascade=orphan
+  logged r '**** **** 11 9' --host 1
+  rig_kubectl delete secret -l mxb/workload
+  boxed HOST_TOKEN=open-sesame "$MXB" apply --yes --rerun
   rig_kubectl delete jobset "$(workload)"
   wait_for 60 is_gone secret -l mxb/workload
 }
 
 a_run_starts_once_whatever_happens_to_mxb() {
   project <<<"$WAITING"
+  git -C code init -q && git -C code add . && git -C code -c user.name=a -c user.email=a@b commit -qm first
+  sed -i 's/^source.code.path/source.code.git/' maxtext.toml
   mxb apply --file "$PWD" --yes &
   wait_for 90 logged r up --host 1
   kill_mxb KILL
   wait $! || true
+  # What was written after the last saved cursor is not kept.
+  echo stray >>.mxb/runs/r/1/log
+  mxb apply --file "$PWD" >followed 2>&1 &
+  wait_for 60 grep -F 'Watching' followed
+  wait_for 60 grep -x up .mxb/runs/r/1/log
+  kill_mxb INT
+  wait $! || true
+  same up "$(cat .mxb/runs/r/1/log)"
   # Nothing of this machine is left, and attaching needs no consent.
   rm -rf .mxb
   boxed MXB_CACHE_DIR="$PWD/empty" "$MXB" plan | grep -F 'attaches to'
@@ -181,8 +196,14 @@ an_outdated_run_is_replaced_only_with_consent() {
   mxb apply --yes --detach
   same 'saved old saved old' "$(xargs <"$CLUSTER_DISK/ends")"
   wait_for 90 logged r 'up new'
-  mxb cancel r
-  is_state r cancelled
+  # A run on this machine does not hide it, and another user is asked first.
+  cp maxtext.toml kept.toml
+  sed -i 's/^command = .*/command = "true"/' maxtext.toml
+  mxb apply r --on local 2>&1 | tee local
+  grep -F 'may still be on rig' local
+  mv kept.toml maxtext.toml
+  refuses 'which is running on rig' boxed USER=someone-else "$MXB" cancel r
+  mxb cancel r | grep -F 'cancelled run.r'
   wait_for 60 is_gone pods
   mxb plan | grep -F 'was cancelled'
 }
@@ -191,8 +212,8 @@ logs_follow_all_hosts_across_a_restart() {
   project <<<'restarts = 1
 command = "echo try; sleep 4; [ -e /disk/failed ] || [ $TPU_WORKER_ID = 0 ] || { touch /disk/failed; exit 1; }; [ -e /disk/second$TPU_WORKER_ID ] || { touch /disk/second$TPU_WORKER_ID; [ $TPU_WORKER_ID = 1 ] || sleep 600; }"'
   mxb apply --yes --detach
-  mxb logs r --follow --host all >all
-  same '[0] try [0] try [1] try [1] try' "$(sort all | xargs)"
+  mxb logs r --follow --host all >every
+  same '[0] try [0] try [1] try [1] try' "$(sort every | xargs)"
   mxb status --json >status.json
   holds status.json '.runs[0] | .state == "succeeded" and .restarts == 1'
 }
@@ -225,9 +246,29 @@ push = '$BASIC_REGISTRY/job'"
   mxb cancel --yes
   export DOCKER_CONFIG=$PWD/logins
   boxed crane auth login "$BASIC_REGISTRY" -u "$REGISTRY_USER" -p "$REGISTRY_PASSWORD"
-  mxb apply private --yes --detach
+  mxb apply run.private --yes --detach
   wait_for 90 says private pulling 'no basic auth credentials'
   mxb cancel private
+}
+
+a_log_that_has_gone_gives_no_verdict_and_a_rejected_workload_fails() {
+  project <<<$'command = "echo completed step: 0, loss: 1"\nexpect = {}'
+  mxb apply --yes --detach
+  rig_kubectl wait --for=condition=Completed jobset --all --timeout=90s
+  rig_kubectl delete pods --all
+  refuses 'its log could not be read whole' mxb apply
+  project <<<"$WAITING"$'\n[run.second]\nextends = "r"'
+  mxb apply r --yes --detach
+  wait_for 90 is_state r running
+  mxb apply second --yes --detach
+  wait_for 30 is_state second queued
+  local entry
+  entry=$(rig_kubectl get workloads -o name | grep second)
+  rig_kubectl patch "$entry" --type=merge -p '{"spec": {"active": false}}'
+  rig_kubectl patch "$entry" --subresource=status --type=merge -p '{"status": {"conditions": [{"type": "Evicted",
+    "status": "True", "reason": "DeactivatedDueToAdmissionCheck", "message": "no capacity", "lastTransitionTime": "2026-01-01T00:00:00Z"}]}}'
+  refuses 'Kueue gave up on it (DeactivatedDueToAdmissionCheck: no capacity)' mxb apply second
+  same 1 "$(rig_kubectl get jobset -o name | wc -l)"
 }
 
 running_out_of_memory_is_named() {
@@ -245,6 +286,7 @@ what_would_never_start_is_refused_before_any_upload() {
     refuses "$2" mxb -f other.toml apply --yes
   }
   refused 'resources.cpu = 1' 'covers only google.com/tpu, so it would never be admitted'
+  refused 'accelerator = "v5p-8"' 'has no nodes for v5p-2x2x1, only 1xv6e-8'
   refused 'slices = 2' 'the whole quota of the queue cluster-queue is 8'
   refused 'priority = "hihg"' 'did you mean `high`?'
   refused 'queue = "multislice"' 'did you mean `multislice-queue`?'
@@ -310,6 +352,7 @@ check a_claim_that_was_never_submitted_is_taken_up_and_a_lost_run_is_not
 check an_outdated_run_is_replaced_only_with_consent
 check logs_follow_all_hosts_across_a_restart
 check status_gives_the_clusters_own_reason
+check a_log_that_has_gone_gives_no_verdict_and_a_rejected_workload_fails
 check running_out_of_memory_is_named
 check what_would_never_start_is_refused_before_any_upload
 check every_family_passes_the_servers_own_checks
