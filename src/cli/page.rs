@@ -26,6 +26,13 @@ pub struct Series {
     pub objections: Vec<String>,
 }
 
+impl Series {
+    /// The first step compiles the model, and its time would flatten all others.
+    fn drawn(&self, metric: &str) -> &[Value] {
+        &self.steps[usize::from(metric != "loss" && self.steps.len() > 1)..]
+    }
+}
+
 fn stroke(position: usize) -> String {
     format!(
         "stroke=\"{}\" stroke-dasharray=\"{}\"",
@@ -70,7 +77,7 @@ impl Axis {
 
 fn plot(metric: &str, title: &str, names: &[&String], series: &[Series]) -> Option<String> {
     let point = |step: &Value| Some((step["step"].as_f64()?, step[metric].as_f64()?));
-    let points = || series.iter().flat_map(|series| &series.steps).filter_map(point);
+    let points = || series.iter().flat_map(|series| series.drawn(metric)).filter_map(point);
     points().next()?;
     // A rate is drawn from zero, so that a small difference looks small.
     let floor = (metric != "loss").then_some(0.0);
@@ -93,7 +100,7 @@ fn plot(metric: &str, title: &str, names: &[&String], series: &[Series]) -> Opti
     for (position, (series, name)) in series.iter().zip(names).enumerate() {
         // A NaN breaks the line, and so does a restart, which goes back to an earlier step.
         let (mut path, mut last) = (String::new(), None);
-        for point in series.steps.iter().map(point) {
+        for point in series.drawn(metric).iter().map(point) {
             if let Some((x, y)) = point {
                 let place = format!("{:.1} {:.1}", across.place(x, LEFT, RIGHT), up.place(y, BOTTOM, TOP));
                 path += &if last.is_some_and(|last| last < x) { format!("L{place}") } else { format!("M{place}h0") };
@@ -141,7 +148,7 @@ pub fn render(project: &str, cells: &[Vec<String>], series: &[Series]) -> String
     format!(
         "<!doctype html>\n<html lang=\"en\">\n<meta charset=\"utf-8\">\n<meta name=\"viewport\" content=\"width=device-width\">\n\
          <link rel=\"icon\" href=\"data:,\">\n<title>{title}</title>\n<style>\n{STYLE}</style>\n<h1>{title}</h1>\n\
-         <p>Times and rates are medians, without the warm-up.</p>\n\
+         <p>Times and rates are medians, without the warm-up. Their plots leave out the first step.</p>\n\
          <div class=\"table\"><table>\n<thead><tr>{head}</tr></thead>\n<tbody>\n{body}</tbody>\n</table></div>\n{objections}\
          <div class=\"plots\">\n{plots}</div>\n</html>\n"
     )

@@ -92,7 +92,9 @@ impl Remote<'_> {
 
     /// As [`Remote::update`], but a final record stays as it is.
     pub(super) fn update_running(&self, record: &Record, change: impl Fn(&mut Record)) -> Result<Record> {
-        self.update(record, |record| (record.state == State::Running).then(|| change(record)).unwrap_or_default())
+        self.update(record, |record| {
+            Some(record).filter(|record| record.state == State::Running).into_iter().for_each(&change)
+        })
     }
 
     /// They go apart from the record, which every plan reads.
