@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use crate::base::digest::{Digest, Fields};
 use crate::base::error::{Class, Context, Error, Result};
 use crate::base::text;
+use crate::cloud::controllers;
 use crate::image::locking;
 use crate::lockfile::Lock;
 use crate::lockfile::diff::{self, Change};
@@ -131,6 +132,7 @@ fn fingerprint(project: &Project<'_>, id: &NodeId) -> Result<Option<Digest>> {
     Ok(match &project.manifest.node(id).spec {
         Spec::Source(spec) => source::fingerprint(spec),
         Spec::Image(_) => locking::fingerprint(project, id)?,
+        Spec::Cluster(spec) => spec.gke.as_ref().and_then(controllers::fingerprint),
         Spec::Wheels(spec) => {
             let own = Inputs::fingerprint(project.python, &project.lock, id)?;
             let ground = spec.system_image.as_ref().map(|image| locking::ground_fields(project, image)).transpose()?;
@@ -145,6 +147,7 @@ fn stored_fingerprint(lock: &Lock, id: &NodeId) -> Option<Digest> {
         Kind::Source => lock.source.get(&id.name).map(|section| section.fingerprint),
         Kind::Image => lock.image.get(&id.name).map(|section| section.fingerprint),
         Kind::Wheels => lock.wheels.get(&id.name).map(|section| section.fingerprint),
+        Kind::Cluster => lock.cluster.get(&id.name).map(|section| section.fingerprint),
         _ => None,
     }
 }
@@ -154,6 +157,7 @@ fn remove(lock: &mut Lock, id: &NodeId) {
         Kind::Source => drop(lock.source.remove(&id.name)),
         Kind::Image => drop(lock.image.remove(&id.name)),
         Kind::Wheels => drop(lock.wheels.remove(&id.name)),
+        Kind::Cluster => drop(lock.cluster.remove(&id.name)),
         _ => {}
     }
 }
@@ -169,7 +173,7 @@ fn orphans(manifest: &Manifest, lock: &Lock) -> Vec<NodeId> {
     };
     let all =
         ids(Kind::Source, &lock.source).chain(ids(Kind::Image, &lock.image)).chain(ids(Kind::Wheels, &lock.wheels));
-    all.filter(|id| !manifest.contains(id) && !awaited(id)).collect()
+    all.chain(ids(Kind::Cluster, &lock.cluster)).filter(|id| !manifest.contains(id) && !awaited(id)).collect()
 }
 
 fn refresh(project: &mut Project<'_>, id: &NodeId, freed: &Freed, as_of: Option<Timestamp>) -> Result<()> {
@@ -197,6 +201,12 @@ fn refresh(project: &mut Project<'_>, id: &NodeId, freed: &Freed, as_of: Option<
             let system = spec.system_image.as_ref().map(|image| locking::system_python(project, image)).transpose()?;
             let locked = python::resolve(project.python, &project.lock, id, fingerprint, &policy, system.as_ref());
             project.lock.wheels.insert(id.name.clone(), locked.map_err(|error| error.at(&node.place))?);
+        }
+        Spec::Cluster(spec) if let Some(gke) = &spec.gke => {
+            let old = project.lock.cluster.get(&id.name).filter(|_| !freed.nodes.contains(id));
+            let locked =
+                controllers::lock(project.session, gke, fingerprint, old).map_err(|error| error.at(&node.place))?;
+            project.lock.cluster.insert(id.name.clone(), locked);
         }
         _ => {
             let frees = |package: Option<&str>| {

@@ -4,6 +4,7 @@ mod apply;
 mod apt;
 mod base;
 mod cli;
+mod cloud;
 mod image;
 mod lock;
 mod lockfile;

@@ -1,7 +1,7 @@
 //! What one invocation of `mxb` works with: the host, the cache, the network, the CPU pool and the reporter.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use oci_spec::distribution::Reference;
 
@@ -12,6 +12,7 @@ use crate::base::report::{Progress, Reporter};
 use crate::remote::docker::Engine;
 use crate::remote::download::{self, Expected};
 use crate::remote::git;
+use crate::remote::google::{Google, Tokens};
 use crate::remote::http::{Address, Http};
 use crate::remote::kubernetes::{Access, Client, Connection};
 use crate::remote::registry::{Registries, Repository};
@@ -24,6 +25,7 @@ pub struct Session<'a> {
     pub cpu: Pool,
     registries: Registries,
     engine: Lazy<Engine>,
+    tokens: OnceLock<Tokens>,
     clusters: Mutex<HashMap<Access, Arc<Lazy<Arc<Connection>>>>>,
     pub reporter: &'a Reporter,
 }
@@ -36,6 +38,7 @@ impl<'a> Session<'a> {
             cpu: Pool::new(jobs.unwrap_or(host.cores)),
             registries: Registries::new(&host),
             engine: Lazy::default(),
+            tokens: OnceLock::new(),
             clusters: Mutex::default(),
             host,
             reporter,
@@ -55,9 +58,17 @@ impl<'a> Session<'a> {
         self.engine.get(|| Engine::connect(&self.host, self.http.runtime()?))
     }
 
+    pub fn google(&self) -> Google<'_> {
+        Google { host: &self.host, http: &self.http, tokens: self.tokens.get_or_init(|| Tokens::new(&self.host)) }
+    }
+
     pub fn kubernetes(&self, access: &Access) -> Result<Client<'_>> {
         let slot = locked(&self.clusters).entry(access.clone()).or_default().clone();
-        Ok(Client::new(&self.http, slot.get(|| Connection::open(&self.host, &self.http, access).map(Arc::new))?))
+        Ok(Client::new(
+            &self.http,
+            access.gke.as_ref().map(|_| self.google().tokens),
+            slot.get(|| Connection::open(&self.host, &self.http, access).map(Arc::new))?,
+        ))
     }
 
     pub fn git<'b>(&'b self, url: &'b str) -> git::Repository<'b> {

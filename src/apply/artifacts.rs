@@ -1,4 +1,4 @@
-//! Applying a source, a set of wheels or an image.
+//! Applying any node but a run.
 
 use super::{Applier, Outcome, Status};
 use crate::base::error::Result;
@@ -10,15 +10,26 @@ use crate::plan::outputs::{self, Outputs};
 use crate::plan::{self, Action, Applied, Intent, Step};
 use crate::project::{Known, Project};
 use crate::run::record::{History, State};
-use crate::{error, image};
+use crate::{cloud, error, image};
 
 impl Applier<'_> {
     pub(super) fn build(&self, id: &NodeId, known: &mut Known<'_>, outcome: &mut Outcome) -> Result<()> {
         let (project, publish) = (self.project, self.options.publish);
-        let step = plan::plan_node(project, id, known, Intent { publish, ..Intent::default() })?;
+        // An export, or the mxb that follows a detached run, needs no resource to be there.
+        if !publish && cloud::is_cloud(project.manifest, id) {
+            (outcome.status, outcome.outputs) = (Status::Cached, Some(outputs::of_name(id)));
+            return Ok(());
+        }
+        let mut step = plan::plan_node(project, id, known, Intent { publish, ..Intent::default() })?;
         (outcome.action, outcome.reasons) = (step.action, step.reasons.clone());
         let (status, outputs) = match (step.action, &step.outputs) {
             (Action::None, Some(outputs)) => (Status::Cached, outputs.clone()),
+            _ if cloud::is_cloud(project.manifest, id) => {
+                self.require_consent(&step)?;
+                cloud::converge::apply(project, id, self.options.consents.get(id).map_or(&[], Vec::as_slice))?;
+                step = plan::plan_node(project, id, known, Intent::default())?;
+                (Status::Ok, step.outputs.clone().unwrap_or_else(|| outputs::of_name(id)))
+            }
             _ => (Status::Ok, execute(project, &step, known, publish)?),
         };
         if let Some(key) = step.key {
@@ -56,7 +67,9 @@ fn execute(project: &Project<'_>, step: &Step, known: &Known<'_>, publish: bool)
     let (id, store) = (&step.id, &project.session.store);
     let key = step.key.ok_or_else(|| error!("its inputs are not known"))?;
     match id.kind {
-        Kind::Index | Kind::Storage | Kind::Cluster | Kind::Run => Ok(outputs::of_name(id)),
+        Kind::Index | Kind::Network | Kind::Repository | Kind::Storage | Kind::Cluster | Kind::Run => {
+            Ok(outputs::of_name(id))
+        }
         Kind::Source => {
             let scanned = step
                 .outputs

@@ -22,7 +22,7 @@ use crate::plan::outputs::Outputs;
 use crate::plan::{self, Action};
 use crate::project::{Known, Project};
 
-/// A run on a cluster takes a thread, and no core.
+/// A resource, or a run on a cluster, takes a thread, and no core.
 const MOST_REMOTE_RUNS: usize = 256;
 
 #[derive(Debug, Clone, Default)]
@@ -95,7 +95,11 @@ pub fn apply(project: &Project<'_>, selection: &Selection, options: Options) -> 
         vital: vital.into_iter().chain(always().cloned()).collect(),
     };
     // A node that waits for the network leaves its core to another, so there are more workers than cores.
-    let remote = nodes.iter().filter(|id| runs::is_remote(project, id)).take(MOST_REMOTE_RUNS).count();
+    let remote = nodes
+        .iter()
+        .filter(|id| runs::is_remote(project, id) || crate::cloud::is_cloud(manifest, id))
+        .take(MOST_REMOTE_RUNS)
+        .count();
     let workers = remote + if session.cpu.size() == 1 { 1 } else { session.cpu.size() + 4 };
     scheduler::schedule(&dependencies, workers, |position| {
         let id = &nodes[position];

@@ -4,7 +4,6 @@ use std::collections::HashMap;
 
 use super::{Applier, Outcome, Status};
 use crate::base::error::{Error, Result};
-use crate::error;
 use crate::manifest::spec::Cluster;
 use crate::manifest::{Kind, NodeId, Selection};
 use crate::plan::{self, Action, Intent, Step, outputs};
@@ -13,6 +12,7 @@ use crate::run::job::Job;
 use crate::run::kubernetes::Remote;
 use crate::run::record::{History, Record, State};
 use crate::run::{self, detach, verdict};
+use crate::{cloud, error};
 
 /// The steps that would take hardware, and why each run that cannot start on its cluster cannot.
 pub struct Rehearsal {
@@ -24,10 +24,11 @@ pub(super) fn is_remote(project: &Project<'_>, id: &NodeId) -> bool {
     id.kind == Kind::Run && Job::of(project.manifest, id).is_ok_and(|job| job.cluster.is_some())
 }
 
-/// The selected runs that are not on `local`, and what they depend on.
+/// The selected resources, and runs that are not on `local`, and what they depend on.
 fn in_containers(project: &Project<'_>, selection: &Selection) -> Selection {
     let is_wanted = |id: &&NodeId| {
-        id.kind == Kind::Run && project.manifest.run(id).is_ok_and(|spec| *spec.cluster != Cluster::Local)
+        cloud::is_cloud(project.manifest, id)
+            || (id.kind == Kind::Run && project.manifest.run(id).is_ok_and(|spec| *spec.cluster != Cluster::Local))
     };
     let runs: Vec<NodeId> = selection.nodes.iter().filter(is_wanted).cloned().collect();
     Selection { targets: selection.targets.clone(), nodes: project.manifest.graph.closure(&runs) }
@@ -56,15 +57,17 @@ pub fn rehearse(project: &Project<'_>, selection: &Selection, rerun: bool) -> Re
     plan::visit(project, &needed, Intent { rerun, ..Intent::default() }, |id, step, known| {
         let judge = |step: Step| {
             if step.needs_consent() {
-                let job = Job::of(project.manifest, id)?;
-                Remote::of(project, &job)?.map_or(Ok(()), |remote| remote.rehearse(&job, known))?;
+                if id.kind == Kind::Run && !plan::awaits_resource(project, id, known) {
+                    let job = Job::of(project.manifest, id)?;
+                    Remote::of(project, &job)?.map_or(Ok(()), |remote| remote.rehearse(&job, known))?;
+                }
                 rehearsal.costly.push(step);
             }
             Ok(())
         };
         // Any other node's trouble shows when it is applied.
         if let Err(error) = step.and_then(judge)
-            && is_remote(project, id)
+            && (is_remote(project, id) || cloud::is_cloud(project.manifest, id))
         {
             rehearsal.refused.insert(id.clone(), error);
         }
@@ -74,7 +77,7 @@ pub fn rehearse(project: &Project<'_>, selection: &Selection, rerun: bool) -> Re
 }
 
 impl Applier<'_> {
-    fn require_consent(&self, step: &Step) -> Result<()> {
+    pub(super) fn require_consent(&self, step: &Step) -> Result<()> {
         let is_agreed = match self.options.consents.get(&step.id) {
             Some(names) => step.replaces.iter().all(|name| names.contains(name)),
             None => step.replaces.is_empty() && (self.options.may_spend || !step.spends),

@@ -134,6 +134,15 @@ impl Progress {
         self.0.wrap_write(output)
     }
 
+    /// Says how far it is: on its bar, or else on a line of its own when that changes.
+    pub fn describe(&self, reporter: &Reporter, message: String) {
+        let message = scrub(&message).into_owned();
+        if self.0.is_hidden() && !self.0.message().is_empty() && self.0.message() != message {
+            reporter.status("Progress", &message);
+        }
+        self.0.set_message(message);
+    }
+
     pub fn advance(&self, bytes: u64) {
         self.0.inc(bytes);
     }

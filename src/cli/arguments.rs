@@ -57,7 +57,7 @@ pub enum Command {
     Plan(Plan),
     /// Build and run whatever is out of date
     Apply(Apply),
-    /// Print the Kubernetes objects of runs as JSON, without asking any cluster
+    /// Print the objects of runs, or the requests that create resources, with no credentials
     Render(Placed),
     /// Say how each run's last attempt stands
     Status(Placed),
@@ -67,7 +67,7 @@ pub enum Command {
     Results(Results),
     /// Write an image to a folder, or its bill of materials to a file
     Export(Export),
-    /// Remove an image from its registries, and from Docker
+    /// Delete resources and published images
     Destroy(Destroy),
     /// Show the nodes and what each depends on
     Graph(Graph),
@@ -77,6 +77,8 @@ pub enum Command {
     Exec(Exec),
     /// Download all that `apply --offline` needs
     Fetch(Targets),
+    /// Check credentials, APIs, roles, registries and Docker
+    Doctor(Targets),
     /// Print a run's log
     Logs(Logs),
     /// The second half of an `exec` that has no network
@@ -154,6 +156,9 @@ pub struct Plan {
     /// Exit with 3 if there is work to do
     #[arg(long)]
     pub exit_code: bool,
+    /// Save the plan, for `apply --plan`
+    #[arg(long, value_name = "FILE")]
+    pub out: Option<PathBuf>,
     /// Plan as for `apply --rerun`
     #[arg(long)]
     pub rerun: bool,
@@ -169,7 +174,13 @@ pub struct Apply {
     /// Repeat the targeted runs, even if they have succeeded
     #[arg(long)]
     pub rerun: bool,
-    /// Start and replace runs on clusters without asking
+    /// Do what this saved plan says, or nothing if anything has moved since
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["targets", "on", "rerun"])]
+    pub plan: Option<PathBuf>,
+    /// Replace and delete resources without asking
+    #[arg(long)]
+    pub allow_delete: bool,
+    /// Create and update resources, and start and replace runs, without asking
     #[arg(short, long)]
     pub yes: bool,
     /// Return once the runs have started. One that another needs is followed to its end
@@ -208,7 +219,7 @@ pub enum SbomFormat {
 
 #[derive(Args)]
 pub struct Destroy {
-    /// The images. Their dependencies stay [default: all that the default targets need]
+    /// Images and resources. Their dependencies stay [default: all that the default targets need]
     #[arg(value_name = "TARGET")]
     pub targets: Vec<String>,
     /// Delete without asking

@@ -1,43 +1,141 @@
-//! `mxb destroy`.
+//! `mxb destroy`: the nodes' published images and resources, what depends on something before that.
 
 use serde_json::{Value, json};
 
 use super::Invocation;
 use super::arguments::Destroy;
-use super::files::images;
 use super::output::lines;
-use crate::base::error::{Context, Result};
-use crate::image::destroy;
+use crate::base::error::{Class, Context, Result};
+use crate::base::text;
+use crate::cloud::view::View;
+use crate::cloud::{self, converge};
+use crate::error;
+use crate::image::destroy::{self, Removal};
+use crate::manifest::spec::Spec;
+use crate::manifest::{Kind, Manifest, NodeId};
 use crate::plan::Applied;
+use crate::project::Project;
+
+struct Doomed<'a> {
+    id: &'a NodeId,
+    /// Of an image.
+    removals: Vec<Removal<'a>>,
+    /// What goes, in words.
+    titles: Vec<String>,
+}
+
+/// The nodes that are named, and all that are meant, the last to be made first.
+fn choose(manifest: &Manifest, targets: &[String]) -> Result<(Vec<NodeId>, Vec<NodeId>)> {
+    let can_go = |id: &NodeId| id.kind == Kind::Image || cloud::may_be_cloud(manifest, id);
+    // A bare name that a run shares with its image can only mean the image here.
+    let qualify = |target: &String| {
+        Some(NodeId::new(Kind::Image, target))
+            .filter(|id| manifest.contains(id))
+            .map_or(target.clone(), |id| id.to_string())
+    };
+    let found = manifest.find_all(&targets.iter().map(qualify).collect::<Vec<_>>())?;
+    let (named, meant) =
+        if targets.is_empty() { (Vec::new(), manifest.graph.closure(&found)) } else { (found.clone(), found) };
+    let is_attached = |id: &NodeId| matches!(&manifest.node(id).spec, Spec::Attachment(attachment) if meant.contains(&attachment.storage) || meant.contains(&attachment.cluster));
+    let nodes: Vec<NodeId> = manifest
+        .graph
+        .order()
+        .iter()
+        .rev()
+        .filter(|id| can_go(id) && (meant.contains(id) || is_attached(id)))
+        .cloned()
+        .collect();
+    if nodes.is_empty() {
+        let all = manifest.graph.order().iter().filter(|id| can_go(id)).map(ToString::to_string);
+        return Err(error!("this needs an image or a resource, and no target is one")
+            .help(text::suggest("", all))
+            .class(Class::Misuse));
+    }
+    manifest.require_set(&nodes).map(|()| (named, nodes))
+}
+
+fn survey<'a>(project: &'a Project<'a>, named: &[NodeId], nodes: &'a [NodeId]) -> Result<Vec<Doomed<'a>>> {
+    let (manifest, view, mut doomed) = (project.manifest, View::new(project), Vec::<Doomed<'a>>::new());
+    let parts = |id: &NodeId| {
+        cloud::stages(&view, id).map(|stages| cloud::removable(stages).into_iter().rev().flatten().collect::<Vec<_>>())
+    };
+    for id in nodes {
+        if id.kind == Kind::Image {
+            let last = Applied::read(project, id).map(|applied| applied.outputs.identity.output);
+            let removals = destroy::find(project, id, last).context(|| id)?;
+            doomed.push(Doomed { id, titles: removals.iter().map(ToString::to_string).collect(), removals });
+            continue;
+        }
+        let own = parts(id).context(|| id)?;
+        let holds_data =
+            manifest.node(id).spec.identity().is_some() && matches!(id.kind, Kind::Storage | Kind::Repository);
+        let mut obstacle =
+            (holds_data && (own.iter().any(|part| part.is_protected) || !named.contains(id))).then(|| {
+                error!("it holds data")
+                    .help(format!("to delete it, set `protect = false`, and name it: `mxb destroy {id}`"))
+            });
+        for user in manifest
+            .graph
+            .dependents(id)
+            .filter(|user| cloud::may_be_cloud(manifest, user) && doomed.iter().all(|gone| gone.id != *user))
+        {
+            if !cloud::stages(&view, user).context(|| user)?.iter().flatten().all(|part| {
+                part.found.is_none() || part.title.starts_with("API ") || part.title.starts_with("workload policy")
+            }) {
+                obstacle.get_or_insert(error!("{user} stands on it").help(format!("destroy {user} first, or with it")));
+            }
+        }
+        match obstacle.filter(|_| !own.is_empty()) {
+            Some(obstacle) if named.contains(id) => return Err(obstacle.within(format!("{id} cannot be destroyed"))),
+            Some(obstacle) => project.session.reporter.warn(format!("{id} stays, because {obstacle}")),
+            None => doomed.push(Doomed {
+                id,
+                removals: Vec::new(),
+                titles: own.into_iter().map(|part| part.title).collect(),
+            }),
+        }
+    }
+    Ok(doomed)
+}
 
 pub fn run(invocation: &Invocation<'_>, arguments: &Destroy) -> Result<()> {
-    let selection = images(invocation.manifest, &arguments.targets)?;
-    let project = invocation.unlocked_project();
-    let mut found = Vec::new();
-    for id in &selection.targets {
-        let last = Applied::read(&project, id).map(|applied| applied.outputs.identity.output);
-        found.push((id, destroy::find(&project, id, last).context(|| id)?));
+    let (project, (named, nodes)) = (invocation.unlocked_project(), choose(invocation.manifest, &arguments.targets)?);
+    let mut doomed = survey(&project, &named, &nodes)?;
+    let describe = |doomed: &[Doomed<'_>], prefix: &str| {
+        lines(
+            doomed
+                .iter()
+                .flat_map(|Doomed { id, titles, .. }| titles.iter().map(move |title| format!("{prefix}{id}: {title}"))),
+        )
+    };
+    if !arguments.yes && doomed.iter().any(|node| !node.titles.is_empty()) {
+        invocation.confirm(&format!("This deletes:\n{}", describe(&doomed, "  ")), "nothing was deleted")?;
     }
-    let described =
-        || found.iter().flat_map(|(id, removals)| removals.iter().map(move |removal| format!("{id}: {removal}")));
-    let count = described().count();
-    if count > 0 && !arguments.yes {
-        let question = format!("This deletes:\n{}", lines(described().map(|line| format!("  {line}"))));
-        invocation.confirm(&question, "nothing was deleted")?;
-    }
-    for (id, removals) in &found {
-        removals.iter().try_for_each(|removal| removal.carry_out(&project)).context(|| id)?;
+    let clusters: Vec<&NodeId> = doomed
+        .iter()
+        .filter(|node| node.id.kind == Kind::Cluster && !node.titles.is_empty())
+        .map(|node| node.id)
+        .collect();
+    for Doomed { id, removals, titles } in doomed.iter_mut().filter(|node| !node.titles.is_empty()) {
+        removals.iter().try_for_each(|removal| removal.carry_out(&project)).context(|| &id)?;
+        // A claim that a pod still uses cannot be deleted, and it goes with its cluster anyway.
+        let goes_anyway = matches!(&project.manifest.node(id).spec, Spec::Attachment(attachment) if clusters.contains(&&attachment.cluster));
+        if id.kind != Kind::Image && !goes_anyway {
+            for kept in converge::destroy(&project, id).context(|| &id)? {
+                project.session.reporter.warn(format!("{kept} stays, because another cluster uses it"));
+                titles.retain(|title| *title != kept);
+            }
+        }
+        if id.kind != Kind::Image {
+            Applied::forget(&project, id);
+        }
     }
     let text = || {
-        if count == 0 {
-            "Nothing to delete.\n".to_owned()
-        } else {
-            lines(described().map(|line| format!("deleted {line}")))
-        }
+        Some(describe(&doomed, "deleted ")).filter(|text| !text.is_empty()).unwrap_or("Nothing to delete.\n".to_owned())
     };
-    let node = |(id, removals): &(_, Vec<destroy::Removal<'_>>)| {
-        let (action, status) = if removals.is_empty() { ("none", "cached") } else { ("delete", "ok") };
-        json!({ "id": id, "action": action, "reasons": removals.iter().map(ToString::to_string).collect::<Value>(), "outputs": {}, "status": status })
+    let node = |Doomed { id, titles, .. }: &Doomed<'_>| {
+        let (action, status) = if titles.is_empty() { ("none", "cached") } else { ("delete", "ok") };
+        json!({ "id": id, "action": action, "reasons": titles, "outputs": {}, "status": status })
     };
-    invocation.output.print(text, || json!({ "nodes": found.iter().map(node).collect::<Value>() }))
+    invocation.output.print(text, || json!({ "nodes": doomed.iter().map(node).collect::<Value>() }))
 }

@@ -14,7 +14,10 @@ use crate::manifest::{Kind, Manifest, NodeId, Selection};
 
 /// The nodes that have a part in the lock, among `targets` and their dependencies. Without targets, all that can be read.
 pub fn lockable(manifest: &Manifest, targets: &[String], reporter: &Reporter) -> Result<Selection> {
-    let has_section = |id: &NodeId| matches!(id.kind, Kind::Source | Kind::Wheels | Kind::Image);
+    let has_section = |id: &NodeId| {
+        let installs = id.kind == Kind::Cluster && manifest.cluster(id).is_ok_and(|spec| spec.gke.is_some());
+        installs || matches!(id.kind, Kind::Source | Kind::Wheels | Kind::Image)
+    };
     let mut nodes = if targets.is_empty() {
         manifest.graph.order().to_vec()
     } else {

@@ -2,6 +2,7 @@
 
 mod arguments;
 mod destroy;
+mod doctor;
 mod exec;
 mod files;
 mod graph;
@@ -13,6 +14,7 @@ mod output;
 mod page;
 mod render;
 mod results;
+mod saved;
 mod status;
 mod steps;
 mod templates;
@@ -35,11 +37,12 @@ use crate::python::Tools;
 use crate::session::Session;
 use arguments::{Arguments, Command, Global};
 use output::Output;
+use saved::SavedPlan;
 
 const MISUSE_EXIT: u8 = 2;
 
 pub fn main() -> ExitCode {
-    let arguments = Arguments::parse();
+    let mut arguments = Arguments::parse();
     let host = Host::read();
     let variable = |name| host.as_ref().ok().and_then(|host| host.variable(name));
     let terminal = std::io::stderr().is_terminal() && variable("TERM") != Some("dumb");
@@ -48,7 +51,7 @@ pub fn main() -> ExitCode {
         colour: terminal && variable("NO_COLOR").is_none(),
         quiet: arguments.global.quiet,
     });
-    match host.and_then(|host| dispatch(&arguments, host, &reporter)) {
+    match host.and_then(|host| dispatch(&mut arguments, host, &reporter)) {
         Ok(code) => code,
         Err(_) if process::interrupted() => {
             reporter.warn("interrupted; finished work is kept");
@@ -84,8 +87,13 @@ impl Invocation<'_> {
 
     /// Asks before something costly. `refusal` says what has not happened if the answer is no.
     fn confirm(&self, question: &str, refusal: &str) -> Result<()> {
+        self.confirm_or("--yes", question, refusal)
+    }
+
+    /// `flag` gives the same consent without a terminal.
+    fn confirm_or(&self, flag: &str, question: &str, refusal: &str) -> Result<()> {
         if !std::io::stdin().is_terminal() {
-            return Err(error!("{question}and there is no terminal to ask on").help("pass --yes"));
+            return Err(error!("{question}and there is no terminal to ask on").help(format!("pass {flag}")));
         }
         if self.session.reporter.confirm(&format!("{question}Go on?")) { Ok(()) } else { Err(error!("{refusal}")) }
     }
@@ -99,7 +107,20 @@ impl Invocation<'_> {
     }
 }
 
-fn dispatch(arguments: &Arguments, host: Host, reporter: &Reporter) -> Result<ExitCode> {
+/// Gives `apply --plan` the arguments that its plan was made with.
+fn recall(arguments: &mut Arguments, host: &Host) -> Result<Option<SavedPlan>> {
+    let Command::Apply(apply) = &mut arguments.command else { return Ok(None) };
+    let Some(saved) = apply.plan.as_ref().map(|path| SavedPlan::read(&host.folder.join(path))).transpose()? else {
+        return Ok(None);
+    };
+    (apply.placed.targets, apply.placed.on) = (saved.targets.clone(), saved.on.clone());
+    (apply.rerun, apply.yes, arguments.global.locked) = (saved.rerun, true, true);
+    arguments.global.vars.splice(..0, saved.vars.clone());
+    Ok(Some(saved))
+}
+
+fn dispatch(arguments: &mut Arguments, host: Host, reporter: &Reporter) -> Result<ExitCode> {
+    let (saved, arguments) = (recall(arguments, &host)?, &*arguments);
     let (global, output) = (&arguments.global, Output { json: arguments.global.json });
     match &arguments.command {
         Command::Init(init) => return init::run(&host, global, init, output).map(|()| ExitCode::SUCCESS),
@@ -123,7 +144,7 @@ fn dispatch(arguments: &Arguments, host: Host, reporter: &Reporter) -> Result<Ex
         Command::Init(_) | Command::ExecIsolated(_) => {}
         Command::Plan(arguments) => return steps::plan(&invocation, arguments),
         Command::Lock(arguments) => lock::run(&invocation, arguments)?,
-        Command::Apply(arguments) => steps::apply(&invocation, arguments)?,
+        Command::Apply(arguments) => steps::apply(&invocation, arguments, saved.as_ref())?,
         Command::Render(arguments) => render::run(&invocation, arguments)?,
         Command::Status(arguments) => status::show(&invocation, arguments)?,
         Command::Cancel(arguments) => status::cancel(&invocation, arguments)?,
@@ -131,6 +152,7 @@ fn dispatch(arguments: &Arguments, host: Host, reporter: &Reporter) -> Result<Ex
         Command::Export(arguments) => files::export(&invocation, arguments)?,
         Command::Destroy(arguments) => destroy::run(&invocation, arguments)?,
         Command::Fetch(arguments) => files::fetch(&invocation, arguments)?,
+        Command::Doctor(arguments) => doctor::run(&invocation, arguments)?,
         Command::Graph(arguments) => graph::run(&invocation, arguments)?,
         Command::Why(arguments) => why::run(&invocation, arguments)?,
         Command::Exec(arguments) => exec::run(&invocation, arguments)?,

@@ -7,29 +7,52 @@ use super::arguments::Placed;
 use super::output;
 use crate::base::error::{Class, Context, Result};
 use crate::base::secret::scrub;
-use crate::error;
-use crate::manifest::NodeId;
+use crate::manifest::{NodeId, Selection};
 use crate::plan::{self, Intent};
 use crate::run::job::Job;
 use crate::run::kubernetes;
+use crate::{cloud, error};
 
 pub fn run(invocation: &Invocation<'_>, arguments: &Placed) -> Result<()> {
-    let (manifest, reporter) = (invocation.manifest, invocation.session.reporter);
+    let manifest = invocation.manifest;
     let selection = manifest.select(&arguments.targets)?;
     let is_wanted =
         |id: &NodeId| selection.targets.contains(id) && Job::of(manifest, id).is_ok_and(|job| job.cluster.is_some());
-    if !selection.targets.iter().any(is_wanted) {
-        let help = "give a run a `cluster` that is declared with `kind = \"kubernetes\"`, or pass --on";
-        return Err(error!("no target is a run on Kubernetes").help(help).class(Class::Misuse));
+    let has_runs = selection.targets.iter().any(is_wanted);
+    // Without a named target, runs go before resources, so that the array can be given to kubectl.
+    let resources: Vec<NodeId> = selection.targets.iter().filter(|id| cloud::is_cloud(manifest, id)).cloned().collect();
+    if !has_runs && resources.is_empty() {
+        let help = "name a resource, or a run whose `cluster` is declared; or pass --on";
+        return Err(error!("no target is a resource, or a run on Kubernetes").help(help).class(Class::Misuse));
     }
+    let mut objects = Vec::new();
+    for id in manifest.graph.closure(&resources).iter().filter(|_| !has_runs || !arguments.targets.is_empty()) {
+        for request in cloud::render(&invocation.unlocked_project(), id).context(|| id)? {
+            objects.extend((!objects.contains(&request)).then_some(request));
+        }
+    }
+    if has_runs {
+        render_runs(invocation, &selection, is_wanted, &mut objects)?;
+    }
+    output::write(scrub(&format!("{:#}\n", Value::from(objects))).as_bytes()).map(drop)
+}
+
+fn render_runs(
+    invocation: &Invocation<'_>,
+    selection: &Selection,
+    is_wanted: impl Fn(&NodeId) -> bool,
+    objects: &mut Vec<Value>,
+) -> Result<()> {
+    let (manifest, reporter) = (invocation.manifest, invocation.session.reporter);
+    let nodes = selection.nodes.iter().filter(|id| !cloud::is_cloud(manifest, id)).cloned().collect();
+    let lockable = Selection { targets: Vec::new(), nodes };
     // What cannot be locked without credentials only leaves the image's digest open.
-    let project = invocation.project_with(&selection, true)?;
+    let project = invocation.project_with(&lockable, true)?;
     for (id, error) in &project.unusable {
         reporter.warn(format!("{id} is not locked: {error}"));
     }
-    crate::apply::bring_sources(&project, &selection)?;
-    let mut objects = Vec::new();
-    plan::visit(&project, &selection, Intent { only_keys: true, ..Intent::default() }, |id, step, known| {
+    crate::apply::bring_sources(&project, selection)?;
+    plan::visit(&project, selection, Intent { only_keys: true, ..Intent::default() }, |id, step, known| {
         if is_wanted(id) {
             let job = Job::of(manifest, id)?;
             let inputs = step.ok().filter(|step| step.is_foreseen).map(|step| step.inputs);
@@ -39,6 +62,5 @@ pub fn run(invocation: &Invocation<'_>, arguments: &Placed) -> Result<()> {
             }
         }
         Ok(())
-    })?;
-    output::write(scrub(&format!("{:#}\n", Value::from(objects))).as_bytes()).map(drop)
+    })
 }

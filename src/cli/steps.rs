@@ -9,6 +9,7 @@ use super::Invocation;
 use super::arguments::{Apply, Global, Plan};
 use super::junit;
 use super::output::lines;
+use super::saved::SavedPlan;
 use crate::apply::{self, Outcome, Status};
 use crate::base::error::{Error, Result};
 use crate::base::text;
@@ -61,6 +62,10 @@ pub fn plan(invocation: &Invocation<'_>, arguments: &Plan) -> Result<ExitCode> {
             .iter()
             .for_each(|error| invocation.session.reporter.warn(format!("apply would fail for {}: {error}", step.id)));
     }
+    if let Some(path) = &arguments.out {
+        SavedPlan::new(project.manifest, &steps, arguments, &invocation.global.vars)
+            .write(&project.session.host.folder.join(path))?;
+    }
     let has_work = steps.iter().any(|step| step.action != Action::None);
     let text = || {
         let counts = tally(
@@ -69,7 +74,10 @@ pub fn plan(invocation: &Invocation<'_>, arguments: &Plan) -> Result<ExitCode> {
                 (Action::Build, "to build"),
                 (Action::Push, "to push"),
                 (Action::Run, "to run"),
+                (Action::Create, "to create"),
+                (Action::Update, "to update"),
                 (Action::Replace, "to replace"),
+                (Action::Delete, "to delete from"),
                 (Action::None, "up to date"),
             ],
         );
@@ -86,17 +94,27 @@ fn nothing_to_do(nodes: usize) -> String {
 }
 
 fn describe(step: &Step) -> Vec<String> {
-    let reasons = step.reasons.iter().take(MOST_REASONS).map(|reason| text::shorten(reason, 400));
-    let more = (step.reasons.len() > MOST_REASONS).then(|| format!("and {} more", step.reasons.len() - MOST_REASONS));
+    // What is to be paid for or deleted is shown whole.
+    let most = if step.needs_consent() && step.id.kind != Kind::Run { usize::MAX } else { MOST_REASONS };
+    let reasons = step.reasons.iter().take(most).map(|reason| text::shorten(reason, 400));
+    let more = (step.reasons.len() > most).then(|| format!("and {} more", step.reasons.len() - most));
     [format!("{:<6} {}", word(step.action), step.id)]
         .into_iter()
         .chain(reasons.chain(more).chain(step.remarks.iter().cloned()).map(|reason| format!("         {reason}")))
         .collect()
 }
 
-fn carry_out(invocation: &Invocation<'_>, arguments: &Apply, selection: &Selection) -> Result<Vec<Outcome>> {
+fn carry_out(
+    invocation: &Invocation<'_>,
+    arguments: &Apply,
+    selection: &Selection,
+    saved: Option<&SavedPlan>,
+) -> Result<Vec<Outcome>> {
     let mut project = invocation.project_with(selection, arguments.keep_going)?;
     apply::bring_sources(&project, selection)?;
+    if let Some(saved) = saved {
+        saved.hold(project.manifest, &plan::plan(&project, selection, arguments.rerun)?)?;
+    }
     let rehearsal = apply::rehearse(&project, selection, arguments.rerun)?;
     if !arguments.keep_going {
         Error::all(rehearsal.refused.iter().map(|(id, error)| error.clone().within(id)).collect())?;
@@ -105,6 +123,15 @@ fn carry_out(invocation: &Invocation<'_>, arguments: &Apply, selection: &Selecti
     if !arguments.yes && !rehearsal.costly.is_empty() {
         let question = format!("This needs your consent:\n{}", lines(rehearsal.costly.iter().flat_map(describe)));
         invocation.confirm(&question, "nothing was started")?;
+    }
+    let doomed = rehearsal.costly.iter().filter(|step| step.id.kind != Kind::Run);
+    let doomed = lines(doomed.flat_map(|step| step.replaces.iter().map(|title| format!("  {}: {title}", step.id))));
+    if !arguments.allow_delete && !doomed.is_empty() {
+        invocation.confirm_or(
+            "--allow-delete",
+            &format!("This deletes, or deletes and makes anew:\n{doomed}"),
+            "nothing was changed",
+        )?;
     }
     let consents = rehearsal.costly.into_iter().map(|step| (step.id, step.replaces));
     let options = apply::Options {
@@ -126,9 +153,9 @@ fn same_manifest(global: &Global) -> Vec<OsString> {
     file.chain(vars).chain(global.offline.then(|| "--offline".into())).collect()
 }
 
-pub fn apply(invocation: &Invocation<'_>, arguments: &Apply) -> Result<()> {
+pub fn apply(invocation: &Invocation<'_>, arguments: &Apply, saved: Option<&SavedPlan>) -> Result<()> {
     let selection = invocation.manifest.select(&arguments.placed.targets)?;
-    let applied = carry_out(invocation, arguments, &selection);
+    let applied = carry_out(invocation, arguments, &selection, saved);
     if let Some(path) = &arguments.junit {
         junit::write(invocation, path, applied.as_deref())?;
     }
@@ -176,7 +203,9 @@ fn result(outcome: &Outcome) -> String {
         |name: &str| text::count(usize::try_from(number(name)).unwrap_or(usize::MAX), name.trim_end_matches('s'));
     let loss = |step: &str| values[step]["loss"].to_string().replace('"', "");
     match outcome.id.kind {
-        Kind::Index | Kind::Storage | Kind::Cluster => String::new(),
+        Kind::Index | Kind::Network | Kind::Repository | Kind::Storage | Kind::Cluster => {
+            values["mount-point"].as_str().or(values["server"].as_str()).unwrap_or("").to_owned()
+        }
         Kind::Source => count("files"),
         Kind::Wheels => format!("Python {}, {}", word(&values["python"]), count("packages")),
         Kind::Image => {

@@ -29,6 +29,14 @@ fn facts(lock: &Lock) -> Facts {
         facts
             .extend(source.hash.iter().map(|hash| ((node.clone(), "hash".to_owned()), (hash.to_string(), Vec::new()))));
     }
+    for (name, cluster) in &lock.cluster {
+        for (controller, release) in [("jobset", &cluster.jobset), ("kueue", &cluster.kueue)] {
+            facts.insert(
+                (format!("cluster.{name}"), controller.to_owned()),
+                (release.version.to_string(), vec![release.hash.short()]),
+            );
+        }
+    }
     for (name, image) in &lock.image {
         let node = format!("image.{name}");
         facts.extend(image.base.map(|base| ((node.clone(), "base".to_owned()), (base.to_string(), Vec::new()))));

@@ -29,11 +29,37 @@ pub struct Lock {
     pub image: BTreeMap<String, LockedImage>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub wheels: BTreeMap<String, LockedWheels>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub cluster: BTreeMap<String, LockedCluster>,
+}
+
+/// The controllers that are installed in a cluster.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct LockedCluster {
+    pub fingerprint: Digest,
+    pub jobset: LockedRelease,
+    pub kueue: LockedRelease,
+}
+
+/// A release's `manifests.yaml`.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct LockedRelease {
+    pub version: semver::Version,
+    pub hash: Digest,
+    pub size: u64,
 }
 
 impl Default for Lock {
     fn default() -> Self {
-        Self { format: FORMAT, source: BTreeMap::new(), image: BTreeMap::new(), wheels: BTreeMap::new() }
+        Self {
+            format: FORMAT,
+            source: BTreeMap::new(),
+            image: BTreeMap::new(),
+            wheels: BTreeMap::new(),
+            cluster: BTreeMap::new(),
+        }
     }
 }
 

@@ -7,6 +7,8 @@ pub enum Kind {
     Index,
     Source,
     Wheels,
+    Network,
+    Repository,
     Image,
     Storage,
     Cluster,
@@ -14,14 +16,25 @@ pub enum Kind {
 }
 
 impl Kind {
-    pub const ALL: [Kind; 7] =
-        [Kind::Index, Kind::Source, Kind::Wheels, Kind::Image, Kind::Storage, Kind::Cluster, Kind::Run];
+    pub const ALL: [Kind; 9] = [
+        Kind::Index,
+        Kind::Source,
+        Kind::Wheels,
+        Kind::Network,
+        Kind::Repository,
+        Kind::Image,
+        Kind::Storage,
+        Kind::Cluster,
+        Kind::Run,
+    ];
 
     pub fn word(self) -> &'static str {
         match self {
             Kind::Index => "index",
             Kind::Source => "source",
             Kind::Wheels => "wheels",
+            Kind::Network => "network",
+            Kind::Repository => "repository",
             Kind::Image => "image",
             Kind::Storage => "storage",
             Kind::Cluster => "cluster",

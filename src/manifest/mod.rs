@@ -2,6 +2,7 @@
 //!
 //! Loading reads only the manifest's own files, and reports every error that it can find at once.
 
+mod attachments;
 mod flags;
 mod graph;
 mod id;
@@ -34,7 +35,8 @@ use crate::base::host::Host;
 use crate::base::text;
 use crate::error;
 use spec::{
-    Cluster, ClusterSpec, ImageSpec, IndexSpec, Mount, RunSpec, SourceSpec, Spec, StorageSpec, Volume, WheelsSpec,
+    Cluster, ClusterSpec, ImageSpec, IndexSpec, Mount, NetworkSpec, RunSpec, SourceSpec, Spec, StorageSpec, Volume,
+    WheelsSpec,
 };
 use targets::Names;
 use value::Table;
@@ -142,6 +144,8 @@ impl Manifest {
         let nodes::Builder { mut nodes, groups, mut errors, .. } = builder;
         let section = document.get("xla-flags").or(document.get("xla_flags")).map(|entry| &entry.value);
         flags::resolve(&mut nodes, &flags::read(section, &vars, &name, &mut errors), &mut errors);
+        attachments::complete(&mut nodes, &mut errors);
+        attachments::attach(&mut nodes);
         let graph = Graph::new(&nodes, &mut errors);
         links::unify_platforms(&mut nodes, graph.order(), &mut errors);
         links::bind_interpreters(&mut nodes, &mut errors);
@@ -181,6 +185,7 @@ impl Manifest {
     spec_accessor!(source, Source, SourceSpec);
     spec_accessor!(wheels, Wheels, WheelsSpec);
     spec_accessor!(image, Image, ImageSpec);
+    spec_accessor!(network, Network, NetworkSpec);
     spec_accessor!(storage, Storage, StorageSpec);
     spec_accessor!(cluster, Cluster, ClusterSpec);
     spec_accessor!(run, Run, RunSpec);
@@ -210,16 +215,20 @@ impl Manifest {
             let help = text::suggest(name, ["local", "docker"].into_iter().chain(declared));
             return Err(error!("there is no cluster `{name}`").help(help).class(Class::Misuse));
         }
+        let is_attachment = |node: &&Node| matches!(node.spec, Spec::Attachment(_));
+        let attachments: Vec<NodeId> = self.nodes.values().filter(is_attachment).map(|node| node.id.clone()).collect();
         for id in targets {
             let Some(Node { spec: Spec::Run(run), dependencies, needs, place, .. }) = self.nodes.get_mut(id) else {
                 continue;
             };
-            dependencies.retain(|other| other.kind != Kind::Cluster || needs.contains(other));
+            dependencies
+                .retain(|other| (other.kind != Kind::Cluster && !attachments.contains(other)) || needs.contains(other));
             if let Cluster::Declared(id) = &cluster {
                 dependencies.push(Placed { value: id.clone(), place: place.clone() });
             }
             run.cluster = Placed { value: cluster.clone(), place: place.clone() };
         }
+        attachments::attach(&mut self.nodes);
         let mut errors = Vec::new();
         self.graph = Graph::new(&self.nodes, &mut errors);
         Error::all(errors)

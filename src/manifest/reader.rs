@@ -1,6 +1,6 @@
 //! Reads typed fields out of a table. It records each error and carries on, so that all of them come at once.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::path::PathBuf;
 use std::str::FromStr;
 
@@ -32,11 +32,12 @@ pub struct Reader<'a> {
     pub place: &'a Place,
     findings: &'a Findings,
     asked: RefCell<Vec<&'static str>>,
+    is_abandoned: Cell<bool>,
 }
 
 impl<'a> Reader<'a> {
     pub fn new(table: &'a Table, place: &'a Place, findings: &'a Findings) -> Self {
-        Self { table, place, findings, asked: RefCell::default() }
+        Self { table, place, findings, asked: RefCell::default(), is_abandoned: Cell::new(false) }
     }
 
     fn entry(&self, key: &str) -> Option<&'a Entry> {
@@ -118,6 +119,12 @@ impl<'a> Reader<'a> {
         })
     }
 
+    /// For a table whose `kind` is wrong, so that it cannot be told which other keys are.
+    pub fn give_up<T>(&self) -> Option<T> {
+        self.is_abandoned.set(self.entry("kind").is_some() || !self.has_slip_for(&["kind"]));
+        None
+    }
+
     pub fn report(&self, error: Error) {
         self.findings.errors.borrow_mut().push(error.at(self.place));
     }
@@ -128,7 +135,7 @@ impl Drop for Reader<'_> {
         let mut asked = self.asked.take();
         asked.sort_unstable();
         asked.dedup();
-        for (key, entry) in self.table {
+        for (key, entry) in self.table.iter().filter(|_| !self.is_abandoned.get()) {
             let spelt = canonical(key);
             if !asked.contains(&spelt.as_str()) {
                 self.report(error!("unknown key `{key}`").at(&entry.key).help(text::suggest(&spelt, &asked)));

@@ -31,6 +31,10 @@ impl Applied {
         files::write_json(&path(project, id), self)
     }
 
+    pub fn forget(project: &Project<'_>, id: &NodeId) {
+        let _ = std::fs::remove_file(path(project, id));
+    }
+
     pub fn outputs_of(&self, key: &Digest) -> Option<Outputs> {
         (self.key == *key).then(|| self.outputs.clone())
     }

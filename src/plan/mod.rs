@@ -2,6 +2,7 @@
 
 mod applied;
 pub mod outputs;
+pub mod resource;
 mod run;
 
 use std::collections::{HashMap, HashSet};
@@ -15,6 +16,8 @@ use crate::base::digest::{Digest, Fields};
 use crate::base::error::{Context, Error, Result};
 use crate::base::pool::locked;
 use crate::base::text;
+use crate::cloud::view::View;
+use crate::cloud::{self, strays};
 use crate::image;
 use crate::image::publish;
 use crate::manifest::{Kind, Manifest, NodeId, Selection};
@@ -29,8 +32,11 @@ pub enum Action {
     Build,
     Push,
     Run,
-    /// Stops a run that is outdated, and starts it anew.
+    Create,
+    Update,
+    /// Deletes a resource, or stops a run, and makes it anew.
     Replace,
+    Delete,
 }
 
 #[derive(Debug, Clone, Copy, Default)]
@@ -101,6 +107,7 @@ pub fn visit(
 ) -> Result<()> {
     let (mut outputs, mut foreseen) = (HashMap::<&NodeId, Identity>::new(), HashMap::<NodeId, Digest>::new());
     let (mut busy, reruns) = (HashSet::<&NodeId>::new(), reruns(selection, intent.rerun));
+    let mut resources = if intent.only_keys { HashMap::new() } else { plan_resources(project, selection, intent)? };
     for id in &selection.nodes {
         // A local source that waits for a run may be what that run writes.
         let mut needs = project.manifest.node(id).needs.iter();
@@ -109,6 +116,10 @@ pub fn visit(
         let output = |id: &NodeId| outputs.get(id).copied();
         let mut known = Known { foreseen: Some(&foreseen), ..Known::new(&output) };
         let step = match awaited {
+            _ if cloud::is_cloud(project.manifest, id) => {
+                let step = resources.remove(id).unwrap_or_else(|| Ok(Step::idle(id)));
+                project.require_usable(id).and(step)
+            }
             Some(run) => {
                 Ok(Step { action: Action::Build, reasons: vec![format!("{run} may change it")], ..Step::idle(id) })
             }
@@ -127,9 +138,63 @@ pub fn visit(
     Ok(())
 }
 
+/// No resource needs another's plan, so the cloud is read for all of them at once.
+fn plan_resources<'a>(
+    project: &Project<'_>,
+    selection: &'a Selection,
+    intent: Intent,
+) -> Result<HashMap<&'a NodeId, Result<Step>>> {
+    let (session, manifest) = (project.session, project.manifest);
+    let view = if session.http.offline && intent.estimate { View::blind(project) } else { View::new(project) };
+    let nodes: Vec<&NodeId> = selection.nodes.iter().filter(|id| cloud::is_cloud(manifest, id)).collect();
+    let looks_around = !view.is_blind
+        && (!nodes.is_empty()
+            || (intent.estimate && !manifest.graph.order().iter().any(|id| cloud::may_be_cloud(manifest, id))));
+    std::thread::scope(|scope| {
+        let marked = looks_around.then(|| scope.spawn(|| strays::marked(&view)));
+        let mut steps: HashMap<_, _> =
+            session.http.pool.map(&nodes, |id| Ok((*id, resource::plan(&view, id))))?.into_iter().collect();
+        if let Some(marked) = marked {
+            let marked = marked.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
+            strays::report(&view, marked).iter().for_each(|stray| session.reporter.warn(stray));
+        }
+        // What stands on a resource that is replaced cannot be planned, and would keep it from being deleted.
+        for id in &nodes {
+            let Ok(step) = &steps[id] else { continue };
+            let is_whole =
+                step.replaces.iter().any(|title| title.starts_with("network ") || title.starts_with("subnet "));
+            let stands = |user: &&NodeId| {
+                cloud::is_cloud(manifest, user)
+                    && resource::plan(&view, user).is_ok_and(|step| step.action != Action::Create)
+            };
+            if let Some(user) = manifest.graph.dependents(id).filter(|_| is_whole).find(stands) {
+                let error =
+                    crate::error!("{} would be replaced, and {user} stands on it", text::list(&step.replaces, 3));
+                steps.insert(
+                    id,
+                    Err(error
+                        .at(&manifest.node(id).place)
+                        .help(format!("undo the change, or `mxb destroy {user}` first"))),
+                );
+            }
+        }
+        Ok(steps)
+    })
+}
+
+/// Whether a resource that `id` depends on is still to be made or changed, so that it cannot be asked yet.
+pub fn awaits_resource(project: &Project<'_>, id: &NodeId, known: &Known<'_>) -> bool {
+    project
+        .manifest
+        .graph
+        .dependencies(id)
+        .any(|other| cloud::is_cloud(project.manifest, other) && known.require(other).is_err())
+}
+
 pub fn plan_node(project: &Project<'_>, id: &NodeId, known: &mut Known<'_>, intent: Intent) -> Result<Step> {
     match id.kind {
-        Kind::Index | Kind::Storage | Kind::Cluster => {
+        _ if cloud::is_cloud(project.manifest, id) => resource::plan(&View::new(project), id),
+        Kind::Index | Kind::Network | Kind::Repository | Kind::Storage | Kind::Cluster => {
             Ok(Step { outputs: Some(outputs::of_name(id)), ..Step::idle(id) })
         }
         Kind::Source => plan_source(project, id),
@@ -258,9 +323,14 @@ fn plan_wheels(project: &Project<'_>, id: &NodeId) -> Result<Step> {
 fn plan_image(project: &Project<'_>, id: &NodeId, known: &mut Known<'_>, intent: Intent) -> Result<Step> {
     let mut step = Step::keyed(project, id, image::RECIPE, image::fields(project, id, known)?, known);
     let irreproducible = image::irreproducible(project, id)?;
+    let is_homeless = awaits_resource(project, id, known);
+    let intent = Intent { estimate: intent.estimate && !is_homeless, ..intent };
     if let Some(built) = step.key.and_then(|key| publish::built(project, &key)) {
-        (step.reasons, step.upload) =
-            if intent.publish { publish::observe(project, id, &built)? } else { Default::default() };
+        (step.reasons, step.upload) = match intent.publish {
+            true if is_homeless => (vec!["its repository is made first".to_owned()], 0),
+            true => publish::observe(project, id, &built)?,
+            false => Default::default(),
+        };
         let action = if step.reasons.is_empty() { Action::None } else { Action::Push };
         return Ok(Step { action, outputs: Some(outputs::of_image(project, id, &built, step.inputs)?), ..step });
     }

@@ -67,10 +67,17 @@ pub fn plan(project: &Project<'_>, id: &NodeId, known: &mut Known<'_>, intent: I
                 return Ok(Step { decision, ..step });
             }
             Some(Next::Start { after, .. }) => same.clone_from(after),
-            None => step.remarks.push("its cluster is not asked with --offline".to_owned()),
+            None => step
+                .remarks
+                .extend(project.session.http.offline.then(|| "its cluster is not asked with --offline".to_owned())),
         }
         newest = decision.as_ref().and_then(|decision| decision.newest.clone()).or(newest);
-        step.ask_for_hardware(project, &job, remote.as_ref(), decision)?;
+        step.ask_for_hardware(
+            project,
+            &job,
+            remote.as_ref().filter(|_| !super::awaits_resource(project, id, known)),
+            decision,
+        )?;
     }
     let reasons = match (same, newest) {
         (Some(record), _) => {

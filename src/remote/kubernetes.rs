@@ -13,14 +13,16 @@ use tokio::runtime::Runtime;
 use tokio::sync::mpsc::Sender;
 use tokio::task::AbortHandle;
 
+use super::google::Tokens;
 use super::http::{Failure, Http};
-use crate::base::error::{Error, Result};
+use crate::base::error::{Class, Error, Result};
 use crate::base::host::Host;
 use crate::base::pool::{Lazy, locked};
-use crate::base::secret::public_address;
+use crate::base::secret::{Secret, public_address};
 use crate::base::text;
 use crate::error;
 
+const APPLIER: &str = "?fieldManager=mxb&force=true";
 const PAGE: u32 = 250;
 const CONFIG_HELP: &str =
     "set KUBECONFIG, or the cluster's `kubeconfig`; for GKE, `gcloud container clusters get-credentials` writes one";
@@ -31,6 +33,8 @@ pub struct Access {
     pub kubeconfig: Option<PathBuf>,
     pub context: Option<String>,
     pub namespace: Option<String>,
+    /// In place of a kubeconfig: a server that takes Google's tokens, and its authority as PEM unless that is a public one.
+    pub gke: Option<(String, Option<Vec<u8>>)>,
 }
 
 pub struct Connection {
@@ -44,6 +48,7 @@ pub struct Connection {
 #[derive(Clone)]
 pub struct Client<'a> {
     http: &'a Http,
+    tokens: Option<&'a Tokens>,
     connection: Arc<Connection>,
 }
 
@@ -84,6 +89,18 @@ fn read_kubeconfig(path: &Path) -> Result<Kubeconfig> {
 }
 
 fn configure(host: &Host, access: &Access, runtime: &Runtime) -> Result<Config> {
+    if let Some((server, authority)) = &access.gke {
+        let data = authority.as_ref().map(|pem| base64::Engine::encode(&base64::prelude::BASE64_STANDARD, pem));
+        let config = serde_json::json!({
+            "current-context": "gke",
+            "clusters": [{ "name": "gke", "cluster": { "server": server, "certificate-authority-data": data } }],
+            "contexts": [{ "name": "gke", "context": { "cluster": "gke" } }],
+        });
+        return Ok(runtime.block_on(Config::from_custom_kubeconfig(
+            serde_json::from_value(config)?,
+            &KubeConfigOptions::default(),
+        ))?);
+    }
     let mut paths: Vec<PathBuf> = match host.variable("KUBECONFIG") {
         Some(list) => std::env::split_paths(list).collect(),
         None => host.home.iter().map(|home| home.join(".kube/config")).collect(),
@@ -189,8 +206,8 @@ impl Answer {
 }
 
 impl<'a> Client<'a> {
-    pub fn new(http: &'a Http, connection: Arc<Connection>) -> Self {
-        Self { http, connection }
+    pub fn new(http: &'a Http, tokens: Option<&'a Tokens>, connection: Arc<Connection>) -> Self {
+        Self { http, tokens, connection }
     }
 
     pub fn server(&self) -> &str {
@@ -206,11 +223,26 @@ impl<'a> Client<'a> {
         format!("/{}/{version}/namespaces/{}/{plural}", if version == "v1" { "api" } else { "apis" }, self.namespace())
     }
 
+    fn request(&self, method: &Method, path: &str) -> Result<(http::request::Builder, Option<Secret>)> {
+        let (request, token) =
+            (Request::builder().method(method).uri(path), self.tokens.map(|tokens| tokens.get(self.http)).transpose()?);
+        let authorize = |request: http::request::Builder, token: &Secret| {
+            request.header(http::header::AUTHORIZATION, format!("Bearer {}", token.expose()))
+        };
+        Ok((token.iter().fold(request, authorize), token))
+    }
+
     /// Every call is safe to repeat: an object's name is chosen by its creator, and an update names the version it replaces.
     pub fn send(&self, method: &Method, path: &str, body: Option<&Value>) -> Result<Answer> {
-        let kind = if method == Method::PATCH { "application/merge-patch+json" } else { "application/json" };
+        let kind = match *method {
+            Method::PATCH if path.contains(APPLIER) => "application/apply-patch+yaml",
+            Method::PATCH => "application/merge-patch+json",
+            _ => "application/json",
+        };
+        let mut has_renewed = false;
         let attempt = || {
-            let request = Request::builder().method(method).uri(path).header(http::header::CONTENT_TYPE, kind);
+            let (request, token) = self.request(method, path)?;
+            let request = request.header(http::header::CONTENT_TYPE, kind);
             let request = request
                 .body(body.map(Value::to_string).unwrap_or_default().into_bytes().into())
                 .map_err(Error::from)?;
@@ -226,6 +258,12 @@ impl<'a> Client<'a> {
             let is_log = status.is_success() && path.contains("/log?");
             let answer =
                 Answer { status, body: serde_json::from_slice(&bytes).ok().filter(|_| !is_log).unwrap_or_else(text) };
+            if let Some((tokens, token)) = self.tokens.zip(token).filter(|_| status == StatusCode::UNAUTHORIZED)
+                && !std::mem::replace(&mut has_renewed, true)
+            {
+                tokens.forget(&token);
+                return Err(Failure::transient(answer.refusal()));
+            }
             match status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS {
                 true => Err(Failure::transient(answer.refusal())),
                 false => Ok(answer),
@@ -272,6 +310,13 @@ impl<'a> Client<'a> {
         self.send(&Method::PATCH, path, Some(changes))?.unless(StatusCode::NOT_FOUND).map(drop)
     }
 
+    /// A server-side apply. A kind or a namespace that has just been made takes a moment to be served, which counts as an outage.
+    pub fn apply(&self, path: &str, object: &Value) -> Result<()> {
+        let applied =
+            self.send(&Method::PATCH, &format!("{path}{APPLIER}"), Some(object))?.unless(StatusCode::NOT_FOUND)?;
+        applied.map(drop).ok_or_else(|| error!("the cluster does not serve {path}").class(Class::Outage))
+    }
+
     /// What the object owns goes after it.
     pub fn delete(&self, path: &str) -> Result<()> {
         let path = with_query(path, &[("propagationPolicy", "Background")]);
@@ -285,8 +330,11 @@ impl<'a> Client<'a> {
         tag: T,
         sender: Sender<(T, Piece)>,
     ) -> Result<Stream> {
-        let (client, request, timeout) =
-            (self.connection.client.clone(), Request::get(path).body(Vec::new().into())?, self.http.timeout);
+        let (client, request, timeout) = (
+            self.connection.client.clone(),
+            self.request(&Method::GET, path)?.0.body(Vec::new().into())?,
+            self.http.timeout,
+        );
         let task = self.connection.runtime.spawn(async move {
             let copy = async {
                 let (head, mut body) = tokio::time::timeout(timeout, client.send(request)).await??.into_parts();

@@ -114,7 +114,17 @@ pub fn latest<'a>(project: &'a Project<'a>, id: &'a NodeId) -> Result<Option<Att
     let Some(cluster) = cluster.filter(|_| !session.http.offline) else {
         return own.map(|record| here(project, id, record)).transpose();
     };
-    let remote = Remote::new(project, id, &cluster)?;
+    let Some(remote) = Remote::find(project, id, &cluster)? else {
+        let lose = |record: Record| {
+            let is_lost = record.state == State::Running && record.workload.is_some();
+            if is_lost {
+                Record { state: State::Lost, reason: Some("its cluster has gone".to_owned()), ..record }
+            } else {
+                record
+            }
+        };
+        return own.map(|record| here(project, id, lose(record))).transpose();
+    };
     let is_newer = |record: &Record| own.as_ref().is_none_or(|own| record.started >= own.started);
     let theirs = remote.records()?.pop().filter(is_newer);
     let Some(mut record) = theirs.or(unfinished.filter(|own| remote.holds(own)).cloned()) else {
@@ -150,7 +160,7 @@ pub fn others<'a>(project: &'a Project<'a>, id: &'a NodeId, last: &Record) -> Re
     clusters
         .retain(|name| !project.session.http.offline && project.manifest.contains(&NodeId::new(Kind::Cluster, name)));
     for cluster in clusters {
-        let remote = Remote::new(project, id, &cluster)?;
+        let Some(remote) = Remote::find(project, id, &cluster)? else { continue };
         for record in remote.records()? {
             if record.state == State::Running && record.workload_name() != last.workload_name() {
                 found.push(Attempt { status: remote.observe(&record)?, record, remote: None });

@@ -3,6 +3,7 @@ use std::path::PathBuf;
 
 use indexmap::IndexMap;
 
+use super::cloud::Gke;
 use crate::base::accelerator::Accelerator;
 use crate::base::error::Placed;
 use crate::error;
@@ -19,7 +20,6 @@ pub enum Cluster {
     Declared(NodeId),
 }
 
-/// A Kubernetes cluster that exists.
 #[derive(Debug, Clone)]
 pub struct ClusterSpec {
     pub kubeconfig: Option<PathBuf>,
@@ -29,6 +29,8 @@ pub struct ClusterSpec {
     pub jobset: Option<bool>,
     /// The defaults of its runs.
     pub scheduling: Scheduling,
+    /// Absent for a cluster that a kubeconfig leads to.
+    pub gke: Option<Gke>,
 }
 
 /// What a run asks of a cluster. `local` and `docker` ignore it.
@@ -79,15 +81,20 @@ pub(super) fn reference(reader: &Reader<'_>) -> Placed<Cluster> {
 
 impl ClusterSpec {
     pub(super) fn read(reader: &Reader<'_>) -> Option<Self> {
-        let kind = reader.require("kind", "\"kubernetes\"").and_then(|item| item.choice(&["kubernetes"]));
-        let this = Self {
-            kubeconfig: reader.get("kubeconfig").and_then(Item::host_path).map(|path| path.value),
-            context: reader.text("context"),
+        let kind = reader.require("kind", "\"gke\"").and_then(|item| item.choice(&["gke", "kubernetes"]));
+        let is_gke = kind.or_else(|| reader.give_up())? == "gke";
+        let mut this = Self {
+            kubeconfig: (!is_gke).then(|| reader.get("kubeconfig")?.host_path()).flatten().map(|path| path.value),
+            context: (!is_gke).then(|| reader.text("context")).flatten(),
             namespace: reader.get("namespace").and_then(Item::object_name),
             jobset: reader.get("jobset").and_then(Item::flag),
             scheduling: Scheduling::read(reader),
+            gke: None,
         };
-        kind.map(|_| this)
+        if is_gke {
+            this.gke = Some(Gke::read(reader)?);
+        }
+        Some(this)
     }
 }
 

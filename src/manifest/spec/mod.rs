@@ -1,5 +1,6 @@
 //! What each kind of node can say, as types. Reading one checks all that can be checked without the network.
 
+mod cloud;
 mod cluster;
 mod expect;
 mod image;
@@ -10,6 +11,7 @@ mod source;
 mod storage;
 mod wheels;
 
+pub use cloud::{Capacity, Exclusion, Gke, Identity, Managed, NetworkSpec, Product, RepositorySpec, check_name};
 pub use cluster::{Cluster, ClusterSpec, Scheduling};
 pub(super) use image::reference;
 pub use image::{AptKey, AptRepository, Base, BuildStep, Dockerfile, ImageSpec, Name};
@@ -17,7 +19,7 @@ pub use index::{DEFAULT_INDEX, IndexLocation, IndexSpec};
 pub use program::{MaxText, Program, RunStep};
 pub use run::{Gpus, LocalSecret, RunSpec};
 pub use source::{Origin, SourceSpec};
-pub use storage::{Mount, StorageSpec, Volume};
+pub use storage::{Attachment, Mount, StorageSpec, Volume};
 pub use wheels::{Pin, PinnedVersion, RequirementsFile, WheelsSpec};
 
 use super::id::Kind;
@@ -30,7 +32,10 @@ pub enum Spec {
     Source(SourceSpec),
     Wheels(Box<WheelsSpec>),
     Image(Box<ImageSpec>),
-    Storage(StorageSpec),
+    Network(Box<NetworkSpec>),
+    Repository(Box<RepositorySpec>),
+    Storage(Box<StorageSpec>),
+    Attachment(Attachment),
     Cluster(Box<ClusterSpec>),
     Run(Box<RunSpec>),
     /// The node needs a var that has no value. That is an error only if the node is used.
@@ -45,7 +50,9 @@ impl Spec {
             Kind::Source => Self::Source(SourceSpec::read(reader)?),
             Kind::Wheels => Self::Wheels(Box::new(WheelsSpec::read(reader)?)),
             Kind::Image => Self::Image(Box::new(ImageSpec::read(reader)?)),
-            Kind::Storage => Self::Storage(StorageSpec::read(reader)?),
+            Kind::Network => Self::Network(Box::new(NetworkSpec::read(reader)?)),
+            Kind::Repository => Self::Repository(Box::new(RepositorySpec::read(reader)?)),
+            Kind::Storage => Self::Storage(Box::new(StorageSpec::read(reader)?)),
             Kind::Cluster => Self::Cluster(Box::new(ClusterSpec::read(reader)?)),
             Kind::Run => Self::Run(Box::new(RunSpec::read(reader)?)),
         })

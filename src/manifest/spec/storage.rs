@@ -1,5 +1,6 @@
 use std::path::PathBuf;
 
+use super::cloud::Managed;
 use crate::base::error::Placed;
 use crate::error;
 use crate::manifest::id::{Kind, NodeId};
@@ -26,14 +27,26 @@ pub struct Volume {
 #[derive(Debug, Clone)]
 pub struct StorageSpec {
     pub volume: Volume,
+    /// Absent for a claim that exists.
+    pub managed: Option<Managed>,
+}
+
+/// A storage's volume and claim on one cluster.
+#[derive(Debug, Clone)]
+pub struct Attachment {
+    pub storage: NodeId,
+    pub cluster: NodeId,
 }
 
 impl StorageSpec {
     pub(super) fn read(reader: &Reader<'_>) -> Option<Self> {
-        let kind = reader.require("kind", "\"pvc\"").and_then(|item| item.choice(&["pvc"]));
-        reader.require("claim", "\"NAME\"");
+        let kind =
+            reader.require("kind", "\"lustre\"").and_then(|item| item.choice(&["lustre", "gcs", "filestore", "pvc"]));
         let volume = Volume::read(reader);
-        kind.map(|_| Self { volume })
+        match kind.or_else(|| reader.give_up())? {
+            "pvc" => reader.require("claim", "\"NAME\"").map(|_| Self { volume, managed: None }),
+            kind => Some(Self { volume, managed: Some(Managed::read(reader, kind)?) }),
+        }
     }
 }
 

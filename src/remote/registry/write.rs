@@ -27,6 +27,12 @@ impl Repository<'_> {
         }
     }
 
+    /// Opens an upload, and leaves it for the registry to forget.
+    pub fn check_push(&self) -> Result<()> {
+        self.prepare_to_push(&[]);
+        self.http.retry(|| self.open_upload()).map(drop)
+    }
+
     pub fn can_mount_from(&self, source: &Repository<'_>) -> bool {
         source.connection.host == self.connection.host && source.connection.name != self.connection.name
     }

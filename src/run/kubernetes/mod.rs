@@ -25,13 +25,14 @@ use super::container::Container;
 use super::job::Job;
 use super::record::{Record, Workload};
 use crate::base::digest::{Digest, Fields};
-use crate::base::error::{Context, Result};
+use crate::base::error::Result;
+use crate::cloud::inside;
 use crate::error;
 use crate::image::publish;
 use crate::manifest::spec::Cluster;
 use crate::manifest::{Kind, NodeId};
 use crate::project::{Known, Project};
-use crate::remote::kubernetes::{Access, Client};
+use crate::remote::kubernetes::Client;
 
 /// One run, on one cluster.
 pub struct Remote<'a> {
@@ -47,25 +48,22 @@ impl<'a> Remote<'a> {
         if !project.manifest.contains(&cluster) {
             return Err(error!("{id} went to `{cluster}`, which has left the manifest").help("put its table back"));
         }
-        let spec = project.manifest.cluster(&cluster)?;
-        let access = Access {
-            kubeconfig: spec.kubeconfig.clone(),
-            context: spec.context.clone(),
-            namespace: spec.namespace.clone(),
-        };
-        let client = project.session.kubernetes(&access).context(|| &cluster);
-        Ok(Self {
-            client: client.map_err(|error| error.at(&project.manifest.node(&cluster).place))?,
-            project,
-            id,
-            cluster,
-        })
+        Ok(Self { client: inside::require(project, &cluster)?, project, id, cluster })
     }
 
-    /// Nothing on `local` and `docker`.
+    /// Nothing if it is a GKE cluster that does not exist now.
+    pub fn find(project: &'a Project<'a>, id: &'a NodeId, name: &str) -> Result<Option<Self>> {
+        let cluster = NodeId::new(Kind::Cluster, name);
+        if !project.manifest.contains(&cluster) {
+            return Self::new(project, id, name).map(Some);
+        }
+        Ok(inside::connect(project, &cluster)?.map(|client| Self { client, project, id, cluster }))
+    }
+
+    /// Nothing on `local` and `docker` either.
     pub fn of(project: &'a Project<'a>, job: &Job<'a>) -> Result<Option<Self>> {
         let Cluster::Declared(cluster) = &*job.spec.cluster else { return Ok(None) };
-        Self::new(project, job.id, &cluster.name).map(Some)
+        Self::find(project, job.id, &cluster.name)
     }
 
     fn site(&self) -> Digest {

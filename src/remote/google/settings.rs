@@ -7,10 +7,10 @@ use configparser::ini::Ini;
 use crate::base::host::Host;
 use crate::base::text;
 
-/// What `gcloud config get project` would print.
-pub fn default_project(host: &Host) -> Option<String> {
-    if let Some(project) = host.variable("CLOUDSDK_CORE_PROJECT") {
-        return Some(project.to_owned());
+/// What `gcloud config get SECTION/KEY` would print.
+pub fn get(host: &Host, section: &str, key: &str) -> Option<String> {
+    if let Some(value) = host.variable(&format!("CLOUDSDK_{section}_{key}").to_uppercase()) {
+        return Some(value.to_owned());
     }
     let folder = host
         .variable("CLOUDSDK_CONFIG")
@@ -20,14 +20,12 @@ pub fn default_project(host: &Host) -> Option<String> {
         .variable("CLOUDSDK_ACTIVE_CONFIG_NAME")
         .map(str::to_owned)
         .or_else(|| text::read(&folder.join("active_config")).ok());
+    let path = folder.join(format!("configurations/config_{}", active.as_deref().unwrap_or("default").trim()));
     let mut settings = Ini::new_cs();
-    settings
-        .read(
-            text::read(
-                &folder.join(format!("configurations/config_{}", active.as_deref().unwrap_or("default").trim())),
-            )
-            .ok()?,
-        )
-        .ok()?;
-    settings.get("core", "project")
+    settings.read(text::read(&path).ok()?).ok()?;
+    settings.get(section, key)
+}
+
+pub fn default_project(host: &Host) -> Option<String> {
+    get(host, "core", "project")
 }

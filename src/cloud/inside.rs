@@ -1,0 +1,91 @@
+//! Reaching a declared cluster's Kubernetes API, and its objects as parts.
+
+use base64::Engine;
+use serde_json::Value;
+
+use super::gke::Cluster;
+use super::part::{Owner, Part, Request};
+use super::view::View;
+use crate::base::error::{Context, Result};
+use crate::error;
+use crate::manifest::NodeId;
+use crate::project::Project;
+use crate::remote::kubernetes::{Access, Client, word};
+
+/// Absent for a GKE cluster that does not answer yet.
+fn access(view: &View<'_>, id: &NodeId) -> Result<Option<Access>> {
+    let spec = view.project.manifest.cluster(id)?;
+    let mut access = Access {
+        kubeconfig: spec.kubeconfig.clone(),
+        context: spec.context.clone(),
+        namespace: spec.namespace.clone(),
+        gke: None,
+    };
+    let Some(gke) = &spec.gke else { return Ok(Some(access)) };
+    let found = Cluster::read(view, id, spec, gke)?.found;
+    if !matches!(word(&found["status"]), "RUNNING" | "RECONCILING" | "DEGRADED") {
+        return Ok(None);
+    }
+    // The name works from any network, and has a public certificate. The address has the cluster's own.
+    let by_name = &found["controlPlaneEndpointsConfig"]["dnsEndpointConfig"];
+    access.gke = Some(match by_name["endpoint"].as_str().filter(|_| by_name["allowExternalTraffic"] == true) {
+        Some(name) => (format!("https://{name}"), None),
+        None => {
+            let authority =
+                base64::prelude::BASE64_STANDARD.decode(word(&found["masterAuth"]["clusterCaCertificate"]))?;
+            (format!("https://{}", word(&found["endpoint"])), Some(authority))
+        }
+    });
+    Ok(Some(access))
+}
+
+/// Absent for a GKE cluster that does not exist, or is not ready.
+pub fn connect<'a>(project: &'a Project<'a>, id: &NodeId) -> Result<Option<Client<'a>>> {
+    connect_in(&View::new(project), project, id)
+}
+
+pub fn connect_in<'a>(view: &View<'_>, project: &'a Project<'a>, id: &NodeId) -> Result<Option<Client<'a>>> {
+    let client =
+        access(view, id).and_then(|access| access.map(|access| project.session.kubernetes(&access)).transpose());
+    client.context(|| id).map_err(|error| error.at(&project.manifest.node(id).place))
+}
+
+pub fn require<'a>(project: &'a Project<'a>, id: &NodeId) -> Result<Client<'a>> {
+    connect(project, id)?.ok_or_else(|| error!("{id} is not running").help(format!("run `mxb apply {id}`")))
+}
+
+pub fn get(view: &View<'_>, cluster: &NodeId, path: &str) -> Result<Option<Value>> {
+    view.once(format!("{cluster} {path}"), || {
+        connect_in(view, view.project, cluster)?.map_or(Ok(None), |client| client.get(path))
+    })
+}
+
+pub fn path_of(object: &Value, plural: &str) -> String {
+    let (version, metadata) = (word(&object["apiVersion"]), &object["metadata"]);
+    let scope = metadata["namespace"].as_str().map(|namespace| format!("/namespaces/{namespace}")).unwrap_or_default();
+    format!("/{}/{version}{scope}/{plural}/{}", if version == "v1" { "api" } else { "apis" }, word(&metadata["name"]))
+}
+
+/// Objects of well-known kinds, each with the fields that matter: a label, a JSON pointer, and whether it can change.
+pub type Wanted = (Value, Vec<(&'static str, String, bool)>);
+
+pub fn parts(view: &View<'_>, cluster: &NodeId, objects: &[Wanted]) -> Result<Vec<Part>> {
+    let part = |(object, fields): &Wanted| {
+        let kind = word(&object["kind"]);
+        let path = path_of(object, &format!("{}{}", kind.to_lowercase(), if kind.ends_with('s') { "es" } else { "s" }));
+        let request = |object: Option<&Value>| Request::Kubernetes {
+            cluster: cluster.clone(),
+            path: path.clone(),
+            object: object.cloned(),
+        };
+        let title = format!("{kind} {}", word(&object["metadata"]["name"]));
+        let mut part = Part::new(title, path.clone(), get(view, cluster, &path)?, request(Some(object)));
+        (part.owner, part.delete) = (Owner::Ours, Some(request(None)));
+        part.busy = part.at("/metadata/deletionTimestamp").is_string().then(|| "being deleted".to_owned());
+        for (label, pointer, can_change) in fields {
+            part.compare(label, object.pointer(pointer), part.at(pointer), can_change.then(|| request(Some(object))));
+        }
+        Ok(part)
+    };
+    view.project.session.http.pool.map(objects, part)
+}

@@ -1,0 +1,119 @@
+//! Resources in Google Cloud. Their truth is the cloud itself: each carries a mark, and is read at every plan.
+//!
+//! A node is a list of stages, and a stage is resources that do not depend on each other.
+
+mod attachment;
+pub mod controllers;
+pub mod converge;
+mod gke;
+pub mod inside;
+mod network;
+pub mod part;
+mod pools;
+mod queues;
+mod storage;
+pub mod strays;
+pub mod view;
+
+use part::{Need, Owner, Part, Request, plain};
+use view::View;
+
+use crate::base::error::{Error, Result};
+use crate::error;
+use crate::manifest::spec::Spec;
+use crate::manifest::{Kind, Manifest, NodeId};
+use crate::project::Project;
+
+pub fn is_cloud(manifest: &Manifest, id: &NodeId) -> bool {
+    let spec = &manifest.node(id).spec;
+    spec.identity().is_some() || matches!(spec, Spec::Attachment(_))
+}
+
+/// Also true of a node of such a kind that lacks a var.
+pub fn may_be_cloud(manifest: &Manifest, id: &NodeId) -> bool {
+    let is_unset = matches!(manifest.node(id).spec, Spec::Unset(_));
+    is_cloud(manifest, id)
+        || (is_unset && matches!(id.kind, Kind::Network | Kind::Repository | Kind::Storage | Kind::Cluster))
+}
+
+pub fn zone_of<'a>(manifest: &'a Manifest, id: &NodeId) -> Option<&'a str> {
+    match &manifest.node(id).spec {
+        Spec::Cluster(spec) => spec.gke.as_ref().map(|gke| gke.zone.as_str()),
+        Spec::Storage(spec) => spec.managed.as_ref().map(|managed| managed.location.as_str()),
+        _ => None,
+    }
+}
+
+pub fn stages(view: &View<'_>, id: &NodeId) -> Result<Vec<Vec<Part>>> {
+    let node = view.project.manifest.node(id);
+    let mut stages = match &node.spec {
+        Spec::Network(spec) => network::stages(view, id, spec),
+        Spec::Repository(spec) => storage::repository(view, id, spec),
+        Spec::Storage(spec) if let Some(managed) = &spec.managed => storage::stages(view, id, managed),
+        Spec::Cluster(spec) if let Some(gke) = &spec.gke => gke::stages(view, id, spec, gke),
+        Spec::Attachment(attachment) => attachment::stages(view, attachment),
+        Spec::Unset(error) => Err(error.clone()),
+        _ => Ok(Vec::new()),
+    }?;
+    if node.spec.identity().is_some_and(|identity| identity.existing) {
+        stages.iter_mut().flatten().for_each(|part| part.facts.clear());
+    }
+    Ok(stages)
+}
+
+pub fn replaces_network(id: &NodeId, stages: &[Vec<Part>]) -> bool {
+    id.kind == Kind::Network && stages.get(1).into_iter().flatten().any(|part| part.need() == Need::Replace)
+}
+
+/// The resources that `destroy` would delete, by stage. What is inside a cluster goes with it.
+pub fn removable(stages: Vec<Vec<Part>>) -> Vec<Vec<Part>> {
+    let is_cluster = |stage: &Vec<Part>| stage.iter().any(|part| part.title.starts_with("cluster "));
+    let end = stages.iter().position(is_cluster).map_or(stages.len(), |position| position + 1);
+    let is_removable = |part: &Part| part.found.is_some() && part.delete.is_some() && part.owner != Owner::Theirs;
+    let stages = stages.into_iter().take(end).map(|stage| stage.into_iter().filter(is_removable).collect::<Vec<_>>());
+    stages.filter(|stage| !stage.is_empty()).collect()
+}
+
+/// Fails for what no consent can make right: someone else's resource, a missing one, or the loss of protected data.
+pub fn vet(project: &Project<'_>, id: &NodeId, stages: &[Vec<Part>]) -> Result<()> {
+    let (manifest, mut errors) = (project.manifest, Vec::new());
+    for part in stages.iter().flatten() {
+        let fixed = part.differences().find(|fact| fact.fix.is_none());
+        let mismatch = fixed.map(|fact| {
+            format!("has the {} {}, where {} is wanted", fact.label, plain(&fact.found), plain(&fact.wanted))
+        });
+        errors.push(match (part.owner, mismatch) {
+            (Owner::Theirs, _) => error!(
+                "{} exists, and is not marked as the project `{}`'s",
+                part.title, manifest.name
+            )
+            .help("choose another `name`; or add `existing = true` to use it as it is, or `adopt = true` to manage it"),
+            _ if part.found.is_none() && part.create.is_none() => {
+                error!("{} is declared as existing, and does not exist", part.title)
+                    .help("check its name and place, or remove `existing`")
+            }
+            (Owner::Shared, Some(mismatch)) => {
+                error!("{} {mismatch}", part.title).help("other clusters may use it; delete it if none does")
+            }
+            (_, Some(mismatch)) if part.is_protected => {
+                error!("{} {mismatch}, so it would be replaced and its data lost", part.title)
+                    .help("undo the change; or to allow that, set `protect = false`")
+            }
+            _ => continue,
+        });
+        // The parts of someone else's resource are theirs too, and one error says it.
+        break;
+    }
+    Error::all(errors.into_iter().map(|error| error.at(&manifest.node(id).place)).collect())
+}
+
+/// The requests to Google that make a node from nothing.
+pub fn render(project: &Project<'_>, id: &NodeId) -> Result<Vec<serde_json::Value>> {
+    let describe = |part: Part| match part.create? {
+        Request::Google { api, method, path, body } => Some(
+            serde_json::json!({ "method": method.as_str(), "url": api.url(&project.session.host, &path), "body": body }),
+        ),
+        _ => None,
+    };
+    Ok(stages(&View::blind(project), id)?.into_iter().flatten().filter_map(describe).collect())
+}

@@ -1,0 +1,204 @@
+//! One resource: what is wanted of it, what was found, and the requests that close the gap.
+
+use reqwest::Method;
+use serde_json::{Value, json};
+
+use crate::manifest::NodeId;
+use crate::remote::google::Api;
+use crate::remote::kubernetes::items;
+use crate::store::Blob;
+
+/// Stands for a value that another resource gives once it exists.
+pub const UNKNOWN: &str = "(known after apply)";
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Request {
+    Google {
+        api: Api,
+        method: Method,
+        path: String,
+        body: Option<Value>,
+    },
+    /// A server-side apply, or without an object a deletion.
+    Kubernetes {
+        cluster: NodeId,
+        path: String,
+        object: Option<Value>,
+    },
+    /// Applies a controller's release.
+    Install {
+        cluster: NodeId,
+        release: super::controllers::Release,
+        manifests: Option<Blob>,
+    },
+}
+
+impl Request {
+    pub fn google(api: Api, method: Method, path: impl Into<String>, body: Value) -> Self {
+        Self::Google { api, method, path: path.into(), body: Some(body).filter(|body| !body.is_null()) }
+    }
+}
+
+/// One field. Server defaults are in none, so they are no difference.
+pub struct Fact {
+    pub label: String,
+    pub wanted: Value,
+    pub found: Value,
+    /// Absent if only a new resource can have another value.
+    pub fix: Option<Request>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Owner {
+    Ours,
+    Theirs,
+    /// Others use it too, or it is declared as existing. It is never replaced.
+    Shared,
+}
+
+pub struct Part {
+    /// Such as `subnet my-subnet`.
+    pub title: String,
+    /// Its address, by which a listing knows it.
+    pub path: String,
+    pub found: Option<Value>,
+    pub owner: Owner,
+    /// Absent for what must exist, and for what is no longer wanted.
+    pub create: Option<Request>,
+    /// Absent for what stays, or goes with something else.
+    pub delete: Option<Request>,
+    pub facts: Vec<Fact>,
+    pub is_surplus: bool,
+    /// The state in which the server is still at work on it.
+    pub busy: Option<String>,
+    /// It holds data that `protect` keeps.
+    pub is_protected: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Need {
+    None,
+    Wait,
+    Update,
+    Create,
+    Delete,
+    Replace,
+}
+
+/// A value as it is compared and shown. An address counts from its project on, and a list in any order.
+pub fn plain(value: &Value) -> String {
+    match value {
+        Value::Null => String::new(),
+        Value::String(text) => text.find("/projects/").map_or(text.as_str(), |start| &text[start + 1..]).to_owned(),
+        Value::Array(values) => {
+            let mut values: Vec<String> = values.iter().map(plain).collect();
+            values.sort();
+            values.join(", ")
+        }
+        other => other.to_string(),
+    }
+}
+
+impl Fact {
+    /// Servers leave out what is false or empty. A field that only creation sets may be left out whatever it is.
+    pub fn differs(&self) -> bool {
+        match (&self.wanted, &self.found) {
+            (Value::Null, _) => false,
+            (wanted, Value::Null) if self.fix.is_none() || *wanted == false => false,
+            (wanted, found) => plain(wanted) != plain(found),
+        }
+    }
+}
+
+impl Part {
+    pub fn new(title: String, path: String, found: Option<Value>, create: Request) -> Self {
+        let (facts, create) = (Vec::new(), Some(create));
+        Self {
+            title,
+            path,
+            found,
+            owner: Owner::Shared,
+            create,
+            delete: None,
+            facts,
+            is_surplus: false,
+            busy: None,
+            is_protected: false,
+        }
+    }
+
+    /// The value at a JSON pointer into what was found.
+    pub fn at(&self, pointer: &str) -> Value {
+        self.found.as_ref().and_then(|found| found.pointer(pointer)).cloned().unwrap_or_default()
+    }
+
+    pub fn compare(
+        &mut self,
+        label: &str,
+        wanted: impl serde::Serialize,
+        found: Value,
+        fix: Option<Request>,
+    ) -> &mut Self {
+        self.facts.push(Fact { label: label.to_owned(), wanted: json!(wanted), found, fix });
+        self
+    }
+
+    /// A field that cannot change.
+    pub fn fixed(&mut self, label: &str, pointer: &str, wanted: impl serde::Serialize) -> &mut Self {
+        self.compare(label, wanted, self.at(pointer), None)
+    }
+
+    pub fn field(&mut self, label: &str, pointer: &str, wanted: impl serde::Serialize, fix: Request) -> &mut Self {
+        self.compare(label, wanted, self.at(pointer), Some(fix))
+    }
+
+    /// Notes the states in which the server is not done with it.
+    pub fn busy_while(&mut self, pointer: &str, states: &[&str]) -> &mut Self {
+        self.busy = self.at(pointer).as_str().filter(|state| states.contains(state)).map(str::to_lowercase);
+        self
+    }
+
+    pub fn differences(&self) -> impl Iterator<Item = &Fact> {
+        self.facts.iter().filter(|fact| self.found.is_some() && fact.differs())
+    }
+
+    pub fn need(&self) -> Need {
+        match &self.found {
+            None if self.is_surplus => Need::None,
+            None => Need::Create,
+            Some(_) if self.is_surplus => Need::Delete,
+            Some(_) if self.differences().any(|fact| fact.fix.is_none()) => Need::Replace,
+            Some(_) if self.differences().next().is_some() => Need::Update,
+            Some(_) if self.busy.is_some() => Need::Wait,
+            Some(_) => Need::None,
+        }
+    }
+
+    /// The next request. A replacement is a deletion, after which the resource is found absent.
+    pub fn next(&self) -> Option<&Request> {
+        match self.need() {
+            _ if self.busy.is_some() => None,
+            Need::Create => self.create.as_ref(),
+            Need::Delete | Need::Replace => self.delete.as_ref(),
+            Need::Update => self.differences().find_map(|fact| fact.fix.as_ref()),
+            Need::None | Need::Wait => None,
+        }
+    }
+}
+
+/// The item of a list that has this name.
+pub fn named<'a>(list: &'a Value, name: &str) -> Option<&'a Value> {
+    items(list).iter().find(|item| item["name"] == name)
+}
+
+/// An object without its null fields, at any depth.
+pub fn without_nulls(mut value: Value) -> Value {
+    if let Value::Object(fields) = &mut value {
+        *fields = std::mem::take(fields)
+            .into_iter()
+            .filter(|(_, field)| !field.is_null())
+            .map(|(name, field)| (name, without_nulls(field)))
+            .collect();
+    }
+    value
+}

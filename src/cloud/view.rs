@@ -1,0 +1,168 @@
+//! One look at the cloud. Each address is read once, so that all of a plan rests on the same answers.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+
+use reqwest::Method;
+use serde_json::{Value, json};
+
+use super::part::{Owner, Part, Request};
+use crate::base::digest::Digest;
+use crate::base::error::Result;
+use crate::base::pool::{Lazy, locked};
+use crate::error;
+use crate::manifest::spec::{Identity, Spec};
+use crate::manifest::{Manifest, NodeId};
+use crate::project::Project;
+use crate::remote::google::Api;
+use crate::remote::kubernetes::word;
+
+pub const OWNER_LABEL: &str = "mxb-owner";
+
+pub struct View<'a> {
+    pub project: &'a Project<'a>,
+    /// It asks nobody, and finds nothing.
+    pub is_blind: bool,
+    seen: Mutex<HashMap<String, Arc<Lazy<Option<Value>>>>>,
+}
+
+/// A node in Google Cloud, with its defaults filled in.
+pub struct Subject<'a> {
+    pub id: &'a NodeId,
+    pub project: &'a str,
+    pub name: &'a str,
+    pub identity: &'a Identity,
+}
+
+impl<'a> Subject<'a> {
+    pub fn of(manifest: &'a Manifest, id: &'a NodeId) -> Result<Self> {
+        manifest.require_set(std::slice::from_ref(id))?;
+        let node = manifest.node(id);
+        let identity = node.spec.identity().ok_or_else(|| error!("{id} is not in Google Cloud"))?;
+        let network = match &node.spec {
+            Spec::Cluster(spec) => spec.gke.as_ref().and_then(|gke| gke.network.as_ref()),
+            Spec::Storage(spec) => spec.managed.as_ref().and_then(|managed| managed.network.as_ref()),
+            _ => None,
+        };
+        let project = match (&identity.project, network) {
+            (Some(project), _) => project,
+            (None, Some(network)) => Self::of(manifest, network)?.project,
+            (None, None) => return Err(error!("{id} has no project").help("add `project`")),
+        };
+        Ok(Self { id, project, name: node.cloud_name(), identity })
+    }
+
+    /// As a network.
+    pub fn network_path(&self) -> String {
+        format!("projects/{}/global/networks/{}", self.project, self.name)
+    }
+}
+
+/// What says that a resource belongs to this project: as a label's value, and inside a description.
+pub fn mark(manifest: &Manifest) -> String {
+    let is_plain = |c: &char| c.is_ascii_lowercase() || c.is_ascii_digit() || matches!(c, '-' | '_');
+    let plain: String = manifest.name.chars().filter(is_plain).take(50).collect();
+    if plain == manifest.name { plain } else { format!("{plain}-{}", Digest::of(&manifest.name).short()) }
+}
+
+pub fn description(manifest: &Manifest) -> String {
+    format!("{OWNER_LABEL}={}", mark(manifest))
+}
+
+pub fn is_marked(manifest: &Manifest, resource: &Value) -> bool {
+    let labels = [&resource["labels"], &resource["resourceLabels"], &resource["config"]["resourceLabels"]];
+    labels.iter().any(|labels| labels[OWNER_LABEL] == mark(manifest))
+        || resource["description"] == description(manifest)
+}
+
+impl<'a> View<'a> {
+    pub fn new(project: &'a Project<'a>) -> Self {
+        Self { project, is_blind: false, seen: Mutex::default() }
+    }
+
+    pub fn blind(project: &'a Project<'a>) -> Self {
+        Self { is_blind: true, ..Self::new(project) }
+    }
+
+    pub fn once(&self, key: String, read: impl FnOnce() -> Result<Option<Value>>) -> Result<Option<Value>> {
+        if self.is_blind {
+            return Ok(None);
+        }
+        let slot = locked(&self.seen).entry(key).or_default().clone();
+        slot.get(read)
+    }
+
+    pub fn get(&self, api: Api, path: &str) -> Result<Option<Value>> {
+        self.once(format!("{api:?} {path}"), || self.project.session.google().get(api, path))
+    }
+
+    /// Builds parts at the same time, since each has to wait for its own read.
+    pub fn all(&self, builders: &[&(dyn Fn() -> Result<Vec<Part>> + Sync)]) -> Result<Vec<Vec<Part>>> {
+        self.project.session.http.pool.map(builders, |build| build())
+    }
+
+    pub fn labels(&self) -> Value {
+        json!({ OWNER_LABEL: mark(self.project.manifest) })
+    }
+
+    /// Absent while it is not known.
+    pub fn project_number(&self, project: &str) -> Result<Option<String>> {
+        let found = self.get(Api::CloudResourceManager, &format!("projects/{project}"))?;
+        Ok(found.map(|found| word(&found["name"]).trim_start_matches("projects/").to_owned()))
+    }
+
+    /// The APIs that a node needs. Others rely on them too, so they stay enabled.
+    pub fn services(&self, subject: &Subject<'_>, apis: &[Api]) -> Result<Vec<Part>> {
+        let service = |api: &Api| {
+            let path = format!("projects/{}/services/{}", subject.project, api.service());
+            let found = self.get(Api::ServiceUsage, &path)?.filter(|service| service["state"] == "ENABLED");
+            let enable = Request::google(Api::ServiceUsage, Method::POST, format!("{path}:enable"), json!({}));
+            Ok(Part::new(format!("API {}", api.service()), path, found, enable))
+        };
+        self.project.session.http.pool.map(if subject.identity.existing { &[] } else { apis }, service)
+    }
+
+    /// A resource that is made by a POST of `body` to `collection`, which may end in a query.
+    pub fn resource(
+        &self,
+        subject: &Subject<'_>,
+        api: Api,
+        title: String,
+        path: String,
+        create: (String, Value),
+    ) -> Result<Part> {
+        let found = self.get(api, &path)?;
+        Ok(self.part(subject, api, title, path, found, create))
+    }
+
+    pub fn part(
+        &self,
+        subject: &Subject<'_>,
+        api: Api,
+        title: String,
+        path: String,
+        found: Option<Value>,
+        (collection, body): (String, Value),
+    ) -> Part {
+        let is_ours =
+            subject.identity.adopt || found.as_ref().is_none_or(|found| is_marked(self.project.manifest, found));
+        let delete = Request::google(api, Method::DELETE, &path, Value::Null);
+        let part = Part::new(
+            title,
+            path,
+            found,
+            Request::google(api, Method::POST, collection, super::part::without_nulls(body)),
+        );
+        match subject.identity.existing {
+            true => Part { create: None, ..part },
+            false => Part { owner: if is_ours { Owner::Ours } else { Owner::Theirs }, delete: Some(delete), ..part },
+        }
+    }
+
+    /// Gives an adopted resource the label. `set` makes the request from all the labels that it is to have.
+    pub fn relabel(&self, part: &mut Part, pointer: &str, set: impl FnOnce(Value) -> Request) {
+        let (mut labels, mark) = (part.at(pointer), mark(self.project.manifest));
+        labels[OWNER_LABEL] = json!(mark);
+        part.field("owner", &format!("{pointer}/{OWNER_LABEL}"), mark, set(labels));
+    }
+}

@@ -1,0 +1,312 @@
+//! What the nodes in Google Cloud say. Names go into addresses, so each is held to its alphabet here.
+
+use indexmap::IndexMap;
+use jiff::Timestamp;
+use semver::Version;
+
+use crate::base::error::{Error, Placed};
+use crate::error;
+use crate::manifest::id::{Kind, NodeId};
+use crate::manifest::reader::{Item, Reader};
+
+const JOBSET: Version = Version::new(0, 10, 1);
+const KUEUE: Version = Version::new(0, 17, 1);
+const LONGEST_FREEZE_DAYS: u64 = 90;
+
+/// What every resource has.
+#[derive(Debug, Clone)]
+pub struct Identity {
+    /// If absent, that of its network.
+    pub project: Option<String>,
+    /// If absent, the node's.
+    pub name: Option<Placed<String>>,
+    /// It is read and used, and never changed.
+    pub existing: bool,
+    /// One of its name counts as ours, whoever made it.
+    pub adopt: bool,
+}
+
+#[derive(Debug, Clone)]
+pub struct NetworkSpec {
+    pub identity: Identity,
+    pub region: String,
+    pub subnet: Option<String>,
+    /// Absent for one that exists.
+    pub range: Option<String>,
+    pub mtu: Option<u32>,
+    /// Who may reach it, besides its own range.
+    pub allow_from: Vec<String>,
+}
+
+#[derive(Debug, Clone)]
+pub struct RepositorySpec {
+    pub identity: Identity,
+    pub location: String,
+    pub protect: bool,
+}
+
+#[derive(Debug, Clone)]
+pub struct Managed {
+    pub identity: Identity,
+    /// A zone; for a bucket, any location.
+    pub location: String,
+    pub network: Option<NodeId>,
+    pub product: Product,
+    /// Absent for a bucket, and for an instance that exists.
+    pub capacity_gib: Option<u32>,
+    pub protect: bool,
+}
+
+#[derive(Debug, Clone)]
+pub enum Product {
+    Lustre { throughput: u32, filesystem: String },
+    Filestore { tier: String, share: String },
+    Bucket,
+}
+
+#[derive(Debug, Clone)]
+pub struct Gke {
+    pub identity: Identity,
+    pub zone: String,
+    pub network: Option<NodeId>,
+    pub capacity: Capacity,
+    pub cpu_machine: String,
+    pub cpu_nodes: u32,
+    pub version: Option<String>,
+    pub addons: Vec<&'static str>,
+    pub exclusions: IndexMap<String, Exclusion>,
+    pub jobset: Version,
+    pub kueue: Version,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Capacity {
+    OnDemand,
+    Spot,
+    FlexStart,
+    Reservation(String),
+}
+
+#[derive(Debug, Clone)]
+pub struct Exclusion {
+    /// If absent, when it is first applied.
+    pub start: Option<Timestamp>,
+    pub length: std::time::Duration,
+    pub scope: String,
+}
+
+/// The error for a name that Google would refuse, if it would.
+pub fn check_name(name: &str, longest: usize) -> Option<Error> {
+    let is_plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
+    let fits =
+        name.len() <= longest && name.chars().all(is_plain) && name.starts_with(|c: char| c.is_ascii_lowercase());
+    let help = format!("set `name` to at most {longest} lower-case letters, digits and `-`, with a letter first");
+    (!fits || name.ends_with('-')).then(|| error!("`{name}` cannot name this in Google Cloud").help(help))
+}
+
+/// A word of letters, digits and `others`.
+fn word(item: Item<'_>, others: &str, example: &str) -> Option<String> {
+    let text = item.text()?.trim().to_owned();
+    let fits = text.starts_with(char::is_alphanumeric)
+        && !text.contains("..")
+        && text.chars().all(|c| c.is_ascii_alphanumeric() || others.contains(c));
+    if fits {
+        Some(text)
+    } else {
+        item.fail(error!("`{text}` does not fit here").help(format!("write one such as \"{example}\"")))
+    }
+}
+
+fn place(reader: &Reader<'_>, key: &'static str) -> Option<String> {
+    let (example, dashes) = if key == "zone" { ("us-central1-c", 2) } else { ("us-central1", 1) };
+    let item = reader.require(key, &format!("\"{example}\""))?;
+    let name = word(item, "-", example)?.to_lowercase();
+    match name.matches('-').count() == dashes {
+        true => Some(name),
+        false => item.fail(error!("`{name}` is not a {key}").help(format!("write one such as \"{example}\""))),
+    }
+}
+
+fn range(item: Item<'_>) -> Option<String> {
+    let text = item.text()?.trim().to_owned();
+    let parsed = text
+        .split_once('/')
+        .and_then(|(address, bits)| Some((address.parse::<std::net::Ipv4Addr>().ok()?, bits.parse::<u32>().ok()?)));
+    match parsed.filter(|(address, bits)| *bits <= 32 && address.to_bits().trailing_zeros() >= 32 - bits) {
+        Some(_) => Some(text),
+        None => item.fail(
+            error!("`{text}` is not a range of addresses")
+                .help("write its first address and its prefix, as in \"10.0.0.0/24\""),
+        ),
+    }
+}
+
+impl Identity {
+    fn read(reader: &Reader<'_>, network: Option<&NodeId>) -> Self {
+        let project =
+            if network.is_some() { reader.get("project") } else { reader.require("project", "\"my-project\"") };
+        let this = Self {
+            project: project.and_then(|item| word(item, "-.:", "my-project")),
+            name: reader.get("name").and_then(|item| Some(item.place(word(item, "-_.", "my-name")?))),
+            existing: reader.flag("existing", false),
+            adopt: reader.flag("adopt", false),
+        };
+        if this.existing && this.adopt {
+            reader.report(
+                error!("what is `existing` is never changed, so it cannot be adopted").help("keep one of the two"),
+            );
+        }
+        this
+    }
+
+    /// A key that a new resource needs, and an existing one does not.
+    fn needed<'a>(&self, reader: &Reader<'a>, key: &'static str, example: &str) -> Option<Item<'a>> {
+        if self.existing { reader.get(key) } else { reader.require(key, example) }
+    }
+}
+
+impl NetworkSpec {
+    pub(super) fn read(reader: &Reader<'_>) -> Option<Self> {
+        let identity = Identity::read(reader, None);
+        Some(Self {
+            subnet: reader.get("subnet").and_then(|item| word(item, "-", "my-subnet")),
+            range: identity.needed(reader, "range", "\"10.0.0.0/24\"").and_then(range),
+            mtu: reader.get("mtu").and_then(|item| item.number(1300..=8896)),
+            allow_from: reader.each("allow-from", range),
+            identity,
+            region: place(reader, "region")?,
+        })
+    }
+}
+
+impl RepositorySpec {
+    pub(super) fn read(reader: &Reader<'_>) -> Option<Self> {
+        let (identity, protect) = (Identity::read(reader, None), reader.flag("protect", true));
+        Some(Self { identity, protect, location: word(reader.require("location", "\"us\"")?, "-", "us-central1")? })
+    }
+}
+
+impl Managed {
+    pub(super) fn read(reader: &Reader<'_>, kind: &str) -> Option<Self> {
+        let network = (kind != "gcs").then(|| reader.get("network")?.reference(Kind::Network)).flatten();
+        let (identity, protect) = (Identity::read(reader, network.as_ref()), reader.flag("protect", true));
+        if kind == "gcs" {
+            let location =
+                identity.needed(reader, "location", "\"us-central1\"").and_then(|item| word(item, "-", "us-central1"));
+            return Some(Self {
+                identity,
+                location: location.unwrap_or_default(),
+                network,
+                product: Product::Bucket,
+                capacity_gib: None,
+                protect,
+            });
+        }
+        let capacity = identity.needed(reader, "capacity-gib", "18000");
+        let capacity_gib = capacity.and_then(|item| item.number(1..=100_000_000));
+        let text = |key, others, default: &str| {
+            reader.get(key).and_then(|item| word(item, others, default)).unwrap_or(default.to_owned())
+        };
+        let product = if kind == "lustre" {
+            identity.needed(reader, "network", "\"NAME\"");
+            let throughput = reader
+                .get("throughput")
+                .and_then(|item| item.choice(&["1000", "500", "250", "125"])?.parse().ok())
+                .unwrap_or(1000);
+            let (step, filesystem) = (9_000_000 / throughput, text("filesystem", "", "lfs"));
+            if let Some(item) = capacity.filter(|_| capacity_gib.is_some_and(|size| size % step != 0)) {
+                let help = format!("write a multiple of {step}, or choose another `throughput`");
+                item.report(error!("Lustre at {throughput} MB/s for each TiB does not come in this size").help(help));
+            } else if filesystem.len() > 8 {
+                reader.report(
+                    error!("`{filesystem}` is too long for a file system's name")
+                        .help("use at most 8 letters and digits"),
+                );
+            }
+            Product::Lustre { throughput, filesystem }
+        } else {
+            Product::Filestore {
+                tier: text("tier", "_-", "basic-hdd").to_uppercase().replace('-', "_"),
+                share: text("share", "_", "share"),
+            }
+        };
+        Some(Self { identity, network, product, capacity_gib, protect, location: place(reader, "zone")? })
+    }
+}
+
+impl Gke {
+    pub(super) fn read(reader: &Reader<'_>) -> Option<Self> {
+        let network = reader.get("network").and_then(|item| item.reference(Kind::Network));
+        let release = |key, default: Version| {
+            let parse = |item: Item<'_>| {
+                let parsed = item.text()?.trim().trim_start_matches('v').parse().ok();
+                parsed.or_else(|| {
+                    item.fail(error!("this is not a release").help(format!("write one such as \"{default}\"")))
+                })
+            };
+            reader.get(key).and_then(parse).unwrap_or(default.clone())
+        };
+        Some(Self {
+            identity: Identity::read(reader, network.as_ref()),
+            network,
+            capacity: reader.get("capacity").and_then(capacity).unwrap_or(Capacity::OnDemand),
+            cpu_machine: reader
+                .get("cpu-machine")
+                .and_then(|item| word(item, "-", "e2-standard-16"))
+                .unwrap_or("e2-standard-16".to_owned()),
+            cpu_nodes: reader.get("cpu-nodes").and_then(|item| item.number(1..=1000)).unwrap_or(6),
+            version: reader.get("version").and_then(|item| word(item, "-.", "1.34.1-gke.1829001")),
+            addons: reader.each("addons", |item| item.choice(&["lustre", "gcs", "filestore"])),
+            exclusions: reader.named("exclusions", |name, item| Some((name.value, exclusion(item)?))),
+            jobset: release("jobset-version", JOBSET),
+            kueue: release("kueue-version", KUEUE),
+            zone: place(reader, "zone")?,
+        })
+    }
+
+    pub fn region(&self) -> &str {
+        self.zone.rsplit_once('-').map_or(&self.zone, |(region, _)| region)
+    }
+}
+
+fn capacity(item: Item<'_>) -> Option<Capacity> {
+    if item.is_table() {
+        let example = "projects/other/reservations/name";
+        return word(item.reader()?.require("reservation", "\"NAME\"")?, "-/.:", example).map(Capacity::Reservation);
+    }
+    Some(match item.choice(&["on-demand", "spot", "flex-start"])? {
+        "spot" => Capacity::Spot,
+        "flex-start" => Capacity::FlexStart,
+        _ => Capacity::OnDemand,
+    })
+}
+
+fn exclusion(item: Item<'_>) -> Option<Exclusion> {
+    let reader = item.reader()?;
+    let moment = |item: Item<'_>| {
+        let text = item.text()?;
+        let parsed = text.trim().parse().or_else(|_| format!("{}T00:00:00Z", text.trim()).parse::<Timestamp>()).ok();
+        parsed.or_else(|| {
+            item.fail(
+                error!("`{text}` is not a time")
+                    .help("write a date such as \"2027-01-31\", or \"2027-01-31T12:00:00Z\""),
+            )
+        })
+    };
+    let scopes = ["no-upgrades", "no-minor-upgrades", "no-minor-or-node-upgrades"];
+    let (start, scope) =
+        (reader.get("start"), reader.get("scope").and_then(|item| item.choice(&scopes)).unwrap_or(scopes[0]));
+    let length = match reader.one_of(&["end", "duration"], true)? {
+        ("end", end) => {
+            let length = moment(end)?.duration_since(moment(reader.require("start", "\"2027-01-01\"")?)?);
+            let length = length.try_into().ok().filter(|_| length.is_positive());
+            length.or_else(|| end.fail(error!("it ends before it starts").help("correct the dates")))?
+        }
+        (_, duration) => duration.duration()?,
+    };
+    if scope == scopes[0] && length.as_secs() > LONGEST_FREEZE_DAYS * 86_400 {
+        let error = error!("GKE holds back all upgrades for at most {LONGEST_FREEZE_DAYS} days");
+        return item.fail(error.help("shorten it, or set `scope = \"no-minor-or-node-upgrades\"`"));
+    }
+    Some(Exclusion { start: start.and_then(moment), length, scope: scope.to_uppercase().replace('-', "_") })
+}

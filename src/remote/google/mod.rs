@@ -1,0 +1,160 @@
+//! Google's REST APIs: requests, long operations, and what their errors mean.
+
+mod credentials;
+mod problem;
+mod settings;
+
+use std::time::Duration;
+
+use reqwest::{Method, StatusCode};
+use serde_json::Value;
+use url::Url;
+
+pub use credentials::Tokens;
+pub use problem::Problem;
+pub use settings::default_project;
+
+use super::http::{self, Document, Failure, Http};
+use super::kubernetes::word;
+use crate::base::error::{Class, Context, Result};
+use crate::base::host::Host;
+use crate::base::process;
+
+const LONGEST_POLL: Duration = Duration::from_secs(10);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Api {
+    Compute,
+    Container,
+    Lustre,
+    File,
+    Storage,
+    ArtifactRegistry,
+    ServiceUsage,
+    ServiceNetworking,
+    CloudResourceManager,
+}
+
+impl Api {
+    fn word(self) -> String {
+        format!("{self:?}").to_lowercase()
+    }
+
+    /// Such as `compute.googleapis.com`.
+    pub fn service(self) -> String {
+        format!("{}.googleapis.com", self.word())
+    }
+
+    /// The role that covers what `mxb` does with it, and one permission that tells who has that.
+    pub fn role(self) -> (&'static str, &'static str) {
+        match self {
+            Self::Compute => ("roles/compute.admin", "compute.firewalls.create"),
+            Self::Container => ("roles/container.admin", "container.clusters.create"),
+            Self::Lustre => ("roles/lustre.admin", "lustre.instances.create"),
+            Self::File => ("roles/file.editor", "file.instances.create"),
+            Self::Storage => ("roles/storage.admin", "storage.buckets.create"),
+            Self::ArtifactRegistry => ("roles/artifactregistry.admin", "artifactregistry.repositories.create"),
+            Self::ServiceUsage => ("roles/serviceusage.serviceUsageAdmin", "serviceusage.services.enable"),
+            Self::ServiceNetworking => {
+                ("roles/servicenetworking.networksAdmin", "servicenetworking.services.addPeering")
+            }
+            Self::CloudResourceManager => ("roles/browser", "resourcemanager.projects.get"),
+        }
+    }
+
+    /// `path` is below the API's version. An override has the form that gcloud gives it.
+    pub fn url(self, host: &Host, path: &str) -> String {
+        let (name, is_old) = (self.word(), matches!(self, Self::Compute | Self::Storage));
+        let default =
+            || format!("https://{}/{}", self.service(), if is_old { format!("{name}/v1/") } else { String::new() });
+        let base = settings::get(host, "api_endpoint_overrides", &name).unwrap_or_else(default);
+        let version = match self {
+            _ if is_old => "",
+            Self::CloudResourceManager => "v3/",
+            _ => "v1/",
+        };
+        format!("{}/{version}{path}", base.trim_end_matches('/'))
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Google<'a> {
+    pub host: &'a Host,
+    pub http: &'a Http,
+    pub tokens: &'a Tokens,
+}
+
+impl Google<'_> {
+    /// Any answer but a success is the inner error. Only a read is repeated here, since a write may have taken effect.
+    pub fn send(&self, api: Api, method: &Method, path: &str, body: Option<&Value>) -> Result<Result<Value, Problem>> {
+        let url = Url::parse(&api.url(self.host, path)).context(|| format!("the endpoint of {}", api.service()))?;
+        let (mut has_renewed, is_read) = (false, method == Method::GET);
+        let attempt = || {
+            let token = self.tokens.get(self.http)?;
+            let mut request = self.http.request(method.clone(), &url)?.bearer_auth(token.expose());
+            request = self
+                .tokens
+                .quota_project()
+                .into_iter()
+                .fold(request, |request, project| request.header("X-Goog-User-Project", project));
+            request = body.into_iter().fold(request, |request, body| request.json(body));
+            let answer = match request.send().map_err(http::transport_failure).and_then(Document::read) {
+                Err(Failure::Transient { error, .. }) if !is_read => return Err(error.class(Class::Outage).into()),
+                answer => answer?,
+            };
+            let body = serde_json::from_slice(&answer.body).unwrap_or_default();
+            if answer.status.is_success() {
+                return Ok(Ok(body));
+            }
+            let problem = Problem::of_answer(api, answer.status, &body);
+            if answer.status == StatusCode::UNAUTHORIZED && !std::mem::replace(&mut has_renewed, true) {
+                self.tokens.forget(&token);
+                return Err(Failure::Transient { error: problem.into_error(), wait: Some(Duration::ZERO) });
+            }
+            if is_read && problem.will_pass() {
+                Err(Failure::transient(problem.into_error()))
+            } else {
+                Ok(Err(problem))
+            }
+        };
+        self.http.retry(attempt)
+    }
+
+    /// Nothing can exist while its API is off. Any other failure is an error.
+    pub fn get(&self, api: Api, path: &str) -> Result<Option<Value>> {
+        match self.send(api, &Method::GET, path, None).context(|| format!("cannot read {path}"))? {
+            Ok(found) => Ok(Some(found)),
+            Err(problem) if problem.is_absence() => Ok(None),
+            Err(problem) => Err(problem.into_error().within(format!("cannot read {path}"))),
+        }
+    }
+
+    /// Waits for the operation that a request to `path` has answered with, if that is one.
+    pub fn finish(
+        &self,
+        api: Api,
+        path: &str,
+        mut operation: Value,
+        mut report: impl FnMut(&Value),
+    ) -> Result<Result<(), Problem>> {
+        let name = word(&operation["name"]).to_owned();
+        let address = match api {
+            Api::Compute => word(&operation["selfLink"])
+                .find("projects/")
+                .map(|start| word(&operation["selfLink"])[start..].to_owned()),
+            Api::Container => path.split_once("/clusters").map(|(location, _)| format!("{location}/operations/{name}")),
+            _ => Some(name).filter(|name| name.contains("operations/") && !name.contains("noop")),
+        };
+        let mut pause = Duration::from_millis(100);
+        while let Some(address) =
+            address.as_ref().filter(|_| operation["status"] != "DONE" && operation["done"] != true)
+        {
+            report(&operation);
+            process::pause(pause)?;
+            pause = (pause * 3 / 2).min(LONGEST_POLL);
+            let Some(current) = self.get(api, address)? else { break };
+            operation = current;
+        }
+        Ok(Problem::of_operation(api, &operation).map_or(Ok(()), Err))
+    }
+}
