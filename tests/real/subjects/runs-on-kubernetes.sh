@@ -44,7 +44,7 @@ is_gone() {
 
 # says RUN STATE TEXT: `status` has that state, with the text in its reason.
 says() {
-  [[ $(mxb status "$1" --json | jq -r '.runs[0] | .state + ": " + .reason') == "$2: "*"$3"* ]]
+  [[ $(mxb status "$1" --json | jq -r '.runs[0] | .state + ": " + .reason' | tee -a said) == "$2: "*"$3"* ]]
 }
 
 hosts_find_each_other_and_get_their_arguments() {
@@ -234,6 +234,7 @@ extends = 'r'
 image = 'private'
 [image.private]
 extends = 'i'
+env.PRIVATE = 'yes'
 push = '$BASIC_REGISTRY/job'"
   mxb apply r nowhere --yes --detach
   wait_for 90 is_state r running
