@@ -102,12 +102,21 @@ impl Applier<'_> {
                     (Status::Cached, Some(outputs::of_run(project.manifest, id, &record)));
                 return Ok(());
             }
+            if let Some(rival) = history.rival(step.inputs)? {
+                let help = format!("stop it with `mxb cancel {id}`, or wait for its end");
+                if detach.is_some() {
+                    return Err(Error::new(rival.obstacle()).help(help));
+                }
+                reporter.note(format!("{}; {help}", rival.obstacle()));
+            }
         }
         let lock = history.lock(|| reporter.status("Waiting", format!("for another mxb, which is running {id}")))?;
         let mut step = plan::plan_node(project, id, known, Intent { has_lock: true, ..intent })?;
         (outcome.action, outcome.reasons) = (step.action, step.reasons.clone());
         self.require_consent(&step)?;
         if step.action == Action::None && step.decision.is_none() {
+            let attempt = step.outputs.as_ref().and_then(|outputs| outputs.values["attempt"].as_u64()?.try_into().ok());
+            attempt.map_or(Ok(()), |attempt| history.choose(attempt))?;
             (outcome.status, outcome.outputs) = (Status::Cached, step.outputs);
             return step.objection.map_or(Ok(()), Err);
         }

@@ -96,7 +96,7 @@ pub struct Placed {
     /// [default: project.default, or else every node]
     #[arg(value_name = "TARGET")]
     pub targets: Vec<String>,
-    /// Move the targeted runs to `local`, `docker` or a declared cluster
+    /// Where the targeted runs are: `local`, `docker` or a declared cluster
     #[arg(long, value_name = "CLUSTER")]
     pub on: Option<String>,
 }
@@ -151,7 +151,7 @@ pub struct Lock {
 pub struct Plan {
     #[command(flatten)]
     pub placed: Placed,
-    /// Exit with 3 if there is work to do
+    /// Exit with 3 if there is work to do, or else with 1 if `apply` would fail
     #[arg(long)]
     pub exit_code: bool,
     /// Plan as for `apply --rerun`

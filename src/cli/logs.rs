@@ -23,7 +23,7 @@ use crate::run::record::{self, History, Record, State};
 pub fn run(invocation: &Invocation<'_>, arguments: &Logs) -> Result<()> {
     let (project, runs) =
         (invocation.unlocked_project(), status::runs(invocation.manifest, arguments.target.as_slice())?);
-    let (id, record) = choose(&project, &runs, arguments.attempt)?;
+    let (id, record) = choose(&project, &runs, arguments)?;
     if runs.len() > 1 {
         invocation.session.reporter.note(format!("this is the log of {id}, which started last"));
     }
@@ -69,13 +69,13 @@ pub fn run(invocation: &Invocation<'_>, arguments: &Logs) -> Result<()> {
 }
 
 /// Of the attempts that fit, the one that started last.
-fn choose<'a>(project: &'a Project<'a>, runs: &'a [NodeId], attempt: Option<u32>) -> Result<(&'a NodeId, Record)> {
-    let mut found = Vec::new();
+fn choose<'a>(project: &'a Project<'a>, runs: &'a [NodeId], arguments: &Logs) -> Result<(&'a NodeId, Record)> {
+    let (attempt, on, mut found) = (arguments.attempt, arguments.on.as_deref(), Vec::new());
     for id in runs {
         let own = History::of(project.manifest, id)
-            .newest(|record| attempt.is_none_or(|attempt| attempt == record.attempt))?;
+            .newest(|record| record.is_on(on) && attempt.is_none_or(|attempt| attempt == record.attempt))?;
         // A saved log can be read while its cluster is out of reach.
-        let latest = match attempt.is_none().then(|| crate::run::status::latest(project, id)) {
+        let latest = match attempt.is_none().then(|| crate::run::status::meant(project, id, on)) {
             Some(Err(error)) if own.is_some() || runs.len() > 1 => {
                 project.session.reporter.warn(format!("{id} may have a newer attempt: {error}"));
                 own

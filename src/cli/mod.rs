@@ -5,6 +5,7 @@ mod destroy;
 mod exec;
 mod files;
 mod graph;
+mod habits;
 mod init;
 mod junit;
 mod lock;
@@ -39,7 +40,7 @@ use output::Output;
 const MISUSE_EXIT: u8 = 2;
 
 pub fn main() -> ExitCode {
-    let arguments = Arguments::parse();
+    let arguments = Arguments::try_parse().unwrap_or_else(|error| habits::explain(error).exit());
     let host = Host::read();
     let variable = |name| host.as_ref().ok().and_then(|host| host.variable(name));
     let terminal = std::io::stderr().is_terminal() && variable("TERM") != Some("dumb");

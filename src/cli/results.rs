@@ -128,10 +128,11 @@ impl Row<'_> {
 pub fn run(invocation: &Invocation<'_>, arguments: &Results) -> Result<()> {
     let (project, runs) =
         (invocation.unlocked_project(), status::runs(invocation.manifest, &arguments.placed.targets)?);
-    let attempts = status::attempts(&project, &runs)?;
+    let attempts = status::attempts(&project, &runs, arguments.placed.on.as_deref())?;
     let attempts =
         attempts.iter().filter_map(|(id, attempt)| Some(rows(&project, id, attempt.as_ref()?, arguments.all)));
-    let rows: Vec<Row<'_>> = attempts.collect::<Result<Vec<_>>>()?.into_iter().flatten().collect();
+    let mut rows: Vec<Row<'_>> = attempts.collect::<Result<Vec<_>>>()?.into_iter().flatten().collect();
+    rows.retain(|row| row.record.is_on(arguments.placed.on.as_deref()));
     let names: BTreeSet<&String> = rows.iter().flat_map(|row| row.settings.keys()).collect();
     // A run without steps, such as a clean-up, differs from the others in everything.
     let compared = || rows.iter().filter(|row| row.record.summary.steps > 0);

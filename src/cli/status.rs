@@ -14,6 +14,7 @@ use crate::error;
 use crate::manifest::{Kind, Manifest, NodeId};
 use crate::project::Project;
 use crate::run::status::{self, Attempt};
+use crate::run::verdict;
 
 /// The runs that `targets` name, without what they need. With no target, every run.
 pub fn runs(manifest: &Manifest, targets: &[String]) -> Result<Vec<NodeId>> {
@@ -30,22 +31,35 @@ pub fn runs(manifest: &Manifest, targets: &[String]) -> Result<Vec<NodeId>> {
     }
 }
 
-/// The last attempt at each run.
-pub fn attempts<'a>(project: &'a Project<'a>, runs: &'a [NodeId]) -> Result<Vec<(&'a NodeId, Option<Attempt<'a>>)>> {
-    project.session.http.pool.map(runs, |id| Ok((id, status::latest(project, id).context(|| id)?)))
+type Attempts<'a> = Vec<(&'a NodeId, Option<Attempt<'a>>)>;
+
+/// The attempt that is meant of each run, on the cluster `on` or on any.
+pub fn attempts<'a>(project: &'a Project<'a>, runs: &'a [NodeId], on: Option<&str>) -> Result<Attempts<'a>> {
+    project.session.http.pool.map(runs, |id| Ok((id, status::meant(project, id, on).context(|| id)?)))
 }
 
 /// As [`attempts`], and after each those that are still under way beside it.
-fn with_others<'a>(project: &'a Project<'a>, runs: &'a [NodeId]) -> Result<Vec<(&'a NodeId, Option<Attempt<'a>>)>> {
-    let last = attempts(project, runs)?;
-    let others = |(id, last): &(&'a NodeId, Option<Attempt<'a>>)| {
-        last.as_ref().map_or(Ok(Vec::new()), |last| status::others(project, id, &last.record).context(|| id))
+pub fn with_others<'a>(project: &'a Project<'a>, runs: &'a [NodeId], on: Option<&str>) -> Result<Attempts<'a>> {
+    let last = attempts(project, runs, on)?;
+    let others = |(id, last): &(&'a NodeId, Option<Attempt<'a>>)| match (last, on) {
+        (None, None) => Ok(Vec::new()),
+        _ => status::others(project, id, last.as_ref().map(|last| &last.record)).context(|| id),
     };
     let others = project.session.http.pool.map(&last, others)?;
-    let join = |((id, last), others): ((_, _), Vec<_>)| {
-        [last].into_iter().chain(others.into_iter().map(Some)).map(move |each| (id, each))
+    let join = |((id, last), mut others): ((_, Option<_>), Vec<Attempt<'a>>)| {
+        others.retain(|other| other.record.is_on(on));
+        let last = (last.is_some() || others.is_empty()).then_some(last);
+        last.into_iter().chain(others.into_iter().map(Some)).map(move |each| (id, each))
     };
     Ok(last.into_iter().zip(others).flat_map(join).collect())
+}
+
+/// The cluster's reason, or else the first way in which the run has missed its `expect`.
+fn reason(manifest: &Manifest, id: &NodeId, attempt: &Attempt<'_>) -> String {
+    let mut record = attempt.record.clone();
+    let judged = verdict::refresh(manifest, id, &mut record).map(|()| verdict::judge(manifest, id, &record));
+    let missed = judged.ok().flatten().and_then(Result::err).and_then(|error| error.flatten().into_iter().next());
+    missed.map_or_else(|| attempt.status.reason.clone(), |missed| format!("`expect` failed: {missed}"))
 }
 
 /// From its start to its end, or to now.
@@ -56,12 +70,13 @@ fn elapsed(attempt: &Attempt<'_>) -> Option<Duration> {
 
 pub fn show(invocation: &Invocation<'_>, arguments: &Placed) -> Result<()> {
     let (project, runs) = (invocation.unlocked_project(), runs(invocation.manifest, &arguments.targets)?);
-    let attempts = with_others(&project, &runs)?;
+    let attempts = with_others(&project, &runs, arguments.on.as_deref())?;
     let row = |(id, attempt): &(&NodeId, Option<Attempt<'_>>)| {
         let Some(attempt) = attempt else { return vec![id.to_string(), "not run".to_owned()] };
         let (record, status) = (&attempt.record, &attempt.status);
         let restarts = (status.restarts > 0).then(|| text::count(status.restarts as usize, "restart"));
-        let reason = status.reason.lines().next().map(|line| line.trim_end_matches(", after printing:").to_owned());
+        let reason = reason(project.manifest, id, attempt);
+        let reason = reason.lines().next().map(|line| line.trim_end_matches(", after printing:").to_owned());
         let name = record.workload_name().map_or_else(|| format!("attempt {}", record.attempt), str::to_owned);
         let detail = restarts.into_iter().chain(reason).collect::<Vec<_>>().join("; ");
         vec![
@@ -75,9 +90,12 @@ pub fn show(invocation: &Invocation<'_>, arguments: &Placed) -> Result<()> {
     };
     let head = ["RUN", "STATE", "CLUSTER", "NAME", "TIME", "REASON"].map(str::to_owned).to_vec();
     let node = |(id, attempt): &(&NodeId, Option<Attempt<'_>>)| {
-        let Some(Attempt { record, status, .. }) = attempt else { return json!({ "id": id, "state": "not run" }) };
+        let Some(attempt @ Attempt { record, status, .. }) = attempt else {
+            return json!({ "id": id, "state": "not run" });
+        };
         json!({
-            "id": id, "state": status.phase.to_string(), "reason": status.reason, "cluster": record.cluster,
+            "id": id, "state": status.phase.to_string(), "reason": reason(project.manifest, id, attempt),
+            "cluster": record.cluster,
             "workload": record.workload_name(), "key": record.key, "attempt": record.attempt, "hosts": record.hosts,
             "restarts": status.restarts, "exit-code": record.exit_code, "started": record.started, "finished": status.ended,
         })
@@ -88,7 +106,8 @@ pub fn show(invocation: &Invocation<'_>, arguments: &Placed) -> Result<()> {
 
 pub fn cancel(invocation: &Invocation<'_>, arguments: &Cancel) -> Result<()> {
     let (project, runs) = (invocation.unlocked_project(), runs(invocation.manifest, &arguments.placed.targets)?);
-    let attempts = with_others(&project, &runs)?.into_iter().filter_map(|(id, attempt)| Some((id, attempt?)));
+    let on = arguments.placed.on.as_deref();
+    let attempts = with_others(&project, &runs, on)?.into_iter().filter_map(|(id, attempt)| Some((id, attempt?)));
     let active: Vec<_> = attempts.filter(|(_, attempt)| !attempt.status.phase.is_final()).collect();
     let user = project.session.host.variable("USER");
     let is_foreign =
@@ -102,8 +121,8 @@ pub fn cancel(invocation: &Invocation<'_>, arguments: &Cancel) -> Result<()> {
     }
     project.session.http.pool.map(&active, |(id, attempt)| status::cancel(&project, id, attempt).context(|| id))?;
     let text = || match active.is_empty() {
-        true => "Nothing is running.\n".to_owned(),
-        false => lines(active.iter().map(|(id, _)| format!("cancelled {id}"))),
+        true => format!("Nothing is running{}.\n", on.map(|on| format!(" on {on}")).unwrap_or_default()),
+        false => lines(active.iter().map(|(id, attempt)| format!("cancelled {id} on {}", attempt.record.cluster))),
     };
     invocation.output.print(text, || json!({ "cancelled": active.iter().map(|(id, _)| json!(id)).collect::<Value>() }))
 }

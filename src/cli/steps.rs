@@ -78,7 +78,11 @@ pub fn plan(invocation: &Invocation<'_>, arguments: &Plan) -> Result<ExitCode> {
     };
     let nodes = || steps.iter().map(step_json).collect::<Value>();
     invocation.output.print(text, || json!({ "nodes": nodes() }))?;
-    Ok(if has_work && arguments.exit_code { WORK_TO_DO_EXIT.into() } else { ExitCode::SUCCESS })
+    Ok(match arguments.exit_code {
+        true if has_work => WORK_TO_DO_EXIT.into(),
+        true if steps.iter().any(|step| step.objection.is_some()) => ExitCode::FAILURE,
+        _ => ExitCode::SUCCESS,
+    })
 }
 
 fn nothing_to_do(nodes: usize) -> String {

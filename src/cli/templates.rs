@@ -4,6 +4,7 @@ use clap::builder::{PossibleValue, PossibleValuesParser};
 
 const TEMPLATES: &[(&str, &str)] = &[
     ("tiny", include_str!("../../maxtext.toml.example")),
+    ("hello", include_str!("../../recipes/hello.toml")),
     ("tpu", include_str!("../../recipes/images/tpu.toml")),
     ("tpu-nightly", include_str!("../../recipes/images/tpu-nightly.toml")),
     ("tpu-jax", include_str!("../../recipes/images/tpu-jax.toml")),

@@ -12,7 +12,7 @@ use crate::base::error::Result;
 use crate::base::requirement::bracketed;
 use crate::base::text;
 use crate::error;
-use crate::lockfile::{LockedWheels, Package};
+use crate::lockfile::{LockedImage, LockedWheels, Package};
 use crate::manifest::Kind;
 use crate::python::Policy;
 
@@ -33,6 +33,19 @@ pub fn run(invocation: &Invocation<'_>, arguments: &Why) -> Result<()> {
         })
         .collect();
     if found.is_empty() {
+        let has_deb = |image: &LockedImage| image.debs().any(|(_, deb)| deb.name == arguments.package);
+        let images = project.lock.image.iter().filter(|(_, image)| has_deb(image));
+        let interpreters =
+            sets.clone().filter(|(_, set)| set.interpreter.iter().any(|own| own.name == arguments.package));
+        let owners = images.map(|(image, _)| format!("a Debian package of image.{image}"));
+        let owners: Vec<String> =
+            owners.chain(interpreters.map(|(id, _)| format!("part of the interpreter of {id}"))).collect();
+        if !owners.is_empty() {
+            let text = || lines(owners.iter().map(|owner| format!("{} is {owner}", arguments.package)));
+            return invocation
+                .output
+                .print(text, || json!({ "package": arguments.package, "wheels": [], "elsewhere": owners }));
+        }
         let near = text::nearest(&name, sets.flat_map(|(_, set)| set.packages.iter().map(|package| &package.name)));
         let help =
             near.map_or("to install it, add it to `requirements`".to_owned(), |near| format!("did you mean `{near}`?"));

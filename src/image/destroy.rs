@@ -48,8 +48,14 @@ pub fn find<'a>(project: &'a Project<'a>, id: &NodeId, last: Option<Digest>) -> 
         }
         // A var may have given the last image names that are not meant now. Only the date may differ.
         let is_meant = |tag: &String| tags.iter().any(|own| undated(own) == undated(tag));
-        let last = last
-            .filter(|last| named().all(|(tag, digest)| digest != *last || *tag == content_tag(last) || is_meant(tag)));
+        let other_name = |last: &Digest| {
+            named().find(|(tag, digest)| digest == last && **tag != content_tag(last) && !is_meant(tag))
+        };
+        let is_named = |last: &Digest| named().any(|(tag, digest)| digest == *last && tags.contains(tag));
+        if let Some((tag, _)) = last.filter(|last| !is_named(last)).as_ref().and_then(other_name) {
+            session.reporter.warn(format!("{repository}:{tag} stays, because `push` does not name it now"));
+        }
+        let last = last.filter(|last| other_name(last).is_none());
         let doomed = named().filter(|(tag, _)| tags.contains(tag)).map(|(_, digest)| digest).chain(last);
         for digest in doomed.filter(is_ours).collect::<BTreeSet<_>>() {
             let mut tags: Vec<String> = named().filter(|(_, own)| *own == digest).map(|(tag, _)| tag.clone()).collect();

@@ -47,6 +47,12 @@ pub fn plan(project: &Project<'_>, id: &NodeId, known: &mut Known<'_>, intent: I
     if is_unwatched && run::docker::has_outdated(project, id, &step.inputs).unwrap_or(false) {
         step.replace("containers", "the containers of a killed mxb are outdated, and would be stopped".to_owned());
     }
+    if let Some(rival) = history.rival(step.inputs)?.filter(|_| step.is_foreseen && !intent.has_lock) {
+        step.remarks.push(format!("{}; `mxb cancel {id}` stops it", rival.obstacle()));
+    }
+    if intent.estimate {
+        step.objection = job.secrets(&project.session.host).err();
+    }
     if job.cluster.is_some() {
         publish::home(project, job.image()?)?;
         let remote = if project.session.http.offline && intent.estimate { None } else { Remote::of(project, &job)? };
@@ -83,7 +89,12 @@ pub fn plan(project: &Project<'_>, id: &NodeId, known: &mut Known<'_>, intent: I
                 _ => format!("{name} has not finished"),
             }]
         }
-        (None, Some(record)) if record.key != step.key.unwrap_or(step.inputs) => step.changes(record.fields, known),
+        (None, Some(record)) if record.key != step.key.unwrap_or(step.inputs) => {
+            // The project is in the key only on Kubernetes.
+            let has_moved = record.cluster != job.spec.cluster.to_string();
+            let changes = step.changes(record.fields, known).into_iter();
+            changes.filter(|change| !(has_moved && change.starts_with("project "))).collect()
+        }
         (None, _) => vec!["not run yet".to_owned()],
     };
     step.reasons.splice(..0, reasons);

@@ -66,7 +66,7 @@ impl Environment {
         if let Some(image) = image {
             if !matches!(*stack[0].base, Base::Scratch) {
                 session.reporter.note(format!(
-                    "on `local`, {id} has the wheels, env and sources of {image}; its base and OS packages are absent"
+                    "on `local`, {id} has the wheels, env and sources of {image}, but not its base, OS packages or `workdir`"
                 ));
             }
             let copies = copies::gather(project, &stack, known)?;

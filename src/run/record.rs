@@ -17,6 +17,7 @@ use crate::project::Project;
 use crate::store::files::{self, FileLock};
 
 const FORMAT: u32 = 1;
+const CHOSEN: &str = "chosen";
 pub const LOG: &str = "log";
 pub const STEPS: &str = "steps.jsonl";
 
@@ -153,6 +154,11 @@ impl Record {
         user.map(|user| format!(", started by {}", crate::base::text::shorten(user, 40))).unwrap_or_default()
     }
 
+    /// True, too, if no cluster is named.
+    pub fn is_on(&self, cluster: Option<&str>) -> bool {
+        cluster.is_none_or(|cluster| cluster.trim_start_matches("cluster.") == self.cluster)
+    }
+
     pub fn workload_name(&self) -> Option<&str> {
         self.workload.as_ref().map(|workload| workload.name.as_str())
     }
@@ -170,6 +176,11 @@ impl Record {
                 Err(Error::new(self.reason.unwrap_or_default()).help(help))
             }
         }
+    }
+
+    /// What to say of a [`History::rival`].
+    pub fn obstacle(&self) -> String {
+        format!("attempt {}, with other settings, is still running on {}", self.attempt, self.cluster)
     }
 
     pub fn loss(&self) -> Error {
@@ -233,6 +244,28 @@ impl History {
     /// The newest record that `wanted` accepts.
     pub fn newest(&self, wanted: impl Fn(&Record) -> bool) -> Result<Option<Record>> {
         self.records().find(|record| record.as_ref().map_or(true, &wanted)).transpose()
+    }
+
+    /// Notes the attempt whose result `apply` has taken. The note is in the newest attempt's folder, so the next outdates it.
+    pub fn choose(&self, attempt: u32) -> Result<()> {
+        let newest = self.next_attempt() - 1;
+        let path = self.folder(newest).join(CHOSEN);
+        if attempt == newest && !path.exists() { Ok(()) } else { files::write(&path, attempt.to_string().as_bytes()) }
+    }
+
+    /// The earlier attempt that `apply` has gone back to since `newest`.
+    pub fn chosen_after(&self, newest: u32) -> Result<Option<Record>> {
+        let chosen = std::fs::read_to_string(self.folder(newest).join(CHOSEN)).ok().and_then(|text| text.parse().ok());
+        chosen
+            .filter(|chosen| *chosen != newest)
+            .map_or(Ok(None), |chosen| read(&self.folder(chosen).join("record.json")))
+    }
+
+    /// The attempt that another `mxb` is running on this machine, if its inputs are not `inputs`.
+    pub fn rival(&self, inputs: Digest) -> Result<Option<Record>> {
+        let is_rival =
+            |record: &Record| record.state == State::Running && record.workload.is_none() && record.inputs != inputs;
+        Ok(self.newest(|_| true)?.filter(|record| is_rival(record) && self.is_active()))
     }
 
     /// Reads an attempt's steps into its record.

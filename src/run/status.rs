@@ -134,8 +134,21 @@ pub fn latest<'a>(project: &'a Project<'a>, id: &'a NodeId) -> Result<Option<Att
     Ok(Some(Attempt { record, status, remote: Some(remote) }))
 }
 
+/// The attempt that a user means: the last on the cluster `on`, or an earlier one that `apply` has since gone back to.
+pub fn meant<'a>(project: &'a Project<'a>, id: &'a NodeId, on: Option<&str>) -> Result<Option<Attempt<'a>>> {
+    let Some(last) = latest(project, id)? else { return Ok(None) };
+    let (history, fits) = (History::of(project.manifest, id), |record: &Record| record.is_on(on));
+    let chosen =
+        history.chosen_after(last.record.attempt)?.filter(|record| last.status.phase.is_final() && fits(record));
+    match chosen {
+        None if fits(&last.record) => Ok(Some(last)),
+        None => history.newest(fits)?.map(|record| here(project, id, record)).transpose(),
+        Some(record) => Ok(Some(Attempt { status: Status::of_record(&record), record, remote: last.remote })),
+    }
+}
+
 /// The attempts besides `last` that have not ended: on a cluster that the run has since left, or from another machine.
-pub fn others<'a>(project: &'a Project<'a>, id: &'a NodeId, last: &Record) -> Result<Vec<Attempt<'a>>> {
+pub fn others<'a>(project: &'a Project<'a>, id: &'a NodeId, last: Option<&Record>) -> Result<Vec<Attempt<'a>>> {
     let (mut clusters, mut found) = (BTreeSet::new(), Vec::new());
     let job = Job::of(project.manifest, id).ok().filter(|job| job.cluster.is_some());
     clusters.extend(job.map(|job| job.spec.cluster.to_string()));
@@ -143,7 +156,7 @@ pub fn others<'a>(project: &'a Project<'a>, id: &'a NodeId, last: &Record) -> Re
     for (position, record) in own.into_iter().enumerate().filter(|(_, record)| record.state == State::Running) {
         if record.workload.is_some() {
             clusters.insert(record.cluster);
-        } else if position == 0 && record.started != last.started {
+        } else if position == 0 && last.is_none_or(|last| record.started != last.started) {
             found.push(here(project, id, record)?);
         }
     }
@@ -152,7 +165,7 @@ pub fn others<'a>(project: &'a Project<'a>, id: &'a NodeId, last: &Record) -> Re
     for cluster in clusters {
         let remote = Remote::new(project, id, &cluster)?;
         for record in remote.records()? {
-            if record.state == State::Running && record.workload_name() != last.workload_name() {
+            if record.state == State::Running && record.workload_name() != last.and_then(Record::workload_name) {
                 found.push(Attempt { status: remote.observe(&record)?, record, remote: None });
             }
         }

@@ -122,6 +122,7 @@ fn why_exec_and_fetch_work_from_the_lock() {
     project.mxb("why Deep_Leaf").ok().prints(&["wheels.env -> top 1.0 -> middle 2.0 -> deep-leaf 4.0\n"]);
     let chains = json!([["side", "deep-leaf"], ["top", "middle", "deep-leaf"]]);
     assert_eq!(project.mxb("why deep-leaf --json").ok().json()["wheels"][0]["chains"], chains);
+    project.mxb("why python").ok().prints(&["python is part of the interpreter of wheels.env"]);
     project.mxb("why midle").exits(1).says(&["did you mean `middle`?"]);
 
     project.clear_cache();
@@ -194,4 +195,11 @@ fn logs_follows_a_run_to_its_end() {
     project.write("go", "");
     assert_eq!(follow.finish().ok().stdout, "early\nlate\n");
     apply.finish().ok();
+}
+
+#[test]
+fn habits_from_other_tools_are_answered() {
+    let project = Project::new("");
+    assert!(!project.mxb("apply --dry-run").exits(2).says(&["mxb plan"]).stderr.contains("--rerun"));
+    project.mxb("build").exits(2).says(&["mxb apply"]);
 }

@@ -164,6 +164,11 @@ fn a_detached_run_goes_on_and_can_be_followed_and_cancelled() {
     project.wait_for_file("up");
     project.mxb("apply --detach --var word=yes").ok();
     assert_eq!([state(&project, "first"), state(&project, "a")], ["succeeded", "running"]);
+    let obstacle = ["attempt 1, with other settings, is still running on local", "mxb cancel run.a"];
+    project.mxb("plan a").ok().prints(&obstacle);
+    project.mxb("apply --detach").exits(1).says(&obstacle);
+    project.mxb("cancel a --on docker").ok().prints(&["Nothing is running on docker"]);
+    project.mxb("status a --on docker").ok().prints(&["not run"]);
     let logs = project.start("logs a -f");
     project.mxb("cancel").exits(1).says(&["run.a, which is running", "--yes"]);
     project.mxb("cancel a").ok().prints(&["cancelled run.a"]);
@@ -171,7 +176,26 @@ fn a_detached_run_goes_on_and_can_be_followed_and_cancelled() {
     assert_eq!((state(&project, "a"), project.read("first")), ("cancelled".to_owned(), "\n".to_owned()));
     project.mxb("cancel a").ok().prints(&["Nothing is running"]);
     project.edit("needs =", "secrets.X = { env = 'ABSENT' }, needs =");
+    project.mxb("plan").ok().says(&["apply would fail for run.a: a secret is missing"]);
     project.mxb("apply --detach").exits(1).says(&["a secret is missing"]);
+}
+
+#[test]
+fn going_back_to_earlier_settings_shows_their_attempt() {
+    let project = Project::new("vars.x = 1\nrun.a.command = 'echo completed step: 0, loss: ${{ vars.x }}'");
+    for (x, attempt) in [(1, 1), (2, 2), (1, 1), (2, 2), (1, 1), (3, 3)] {
+        project.mxb(&format!("apply --var x={x}")).ok();
+        project.mxb("logs a").ok().prints(&[&format!("loss: {x}")]);
+        assert_eq!(project.mxb("results --json").ok().json()["runs"][0]["attempt"], attempt);
+    }
+}
+
+#[test]
+fn a_missed_expectation_shows_in_status_and_fails_a_plan() {
+    let project = Project::new("run.a = { command = 'echo completed step: 0, loss: 3', expect.final-loss.max = 1 }");
+    project.mxb("apply").exits(1);
+    project.mxb("status").ok().prints(&["`expect` failed: final-loss is 3"]);
+    project.mxb("plan --exit-code").exits(1).says(&["apply would fail"]);
 }
 
 #[test]

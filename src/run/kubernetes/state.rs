@@ -113,7 +113,10 @@ impl Remote<'_> {
                 of(pod, &explain(&pod.state["waiting"])),
             )
         } else if let Some((pod, said)) = pending.iter().find_map(|pod| Some((pod, pod.unscheduled.as_ref()?))) {
-            Status::new(Phase::WaitingForNodes, of(pod, said))
+            let is_all_taints =
+                said.split(". ").next().is_some_and(|causes| causes.contains("taint") && !causes.contains(", "));
+            let hint = if is_all_taints { "; to use those nodes, set `accelerator` or `tolerations`" } else { "" };
+            Status::new(Phase::WaitingForNodes, of(pod, &format!("{}{hint}", said.trim_end_matches('.'))))
         } else if let Some(pod) = pending.first() {
             Status::new(Phase::Pulling, of(pod, &self.last_warning(&pod.name)?))
         } else if self.pods(workload, &Which::Host(0))?.iter().any(Pod::has_log)

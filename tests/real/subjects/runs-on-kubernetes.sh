@@ -243,6 +243,8 @@ push = '$BASIC_REGISTRY/job'"
   wait_for 30 says second queued 'insufficient unused quota'
   mxb apply urgent --yes --detach
   wait_for 30 says r preempted 'Preempted'
+  refuses 'uses it, and is' mxb destroy image.i --yes
+  mxb cancel urgent --on local | grep -F 'Nothing is running on local'
   refuses 'pass --yes' mxb cancel
   mxb cancel --yes
   export DOCKER_CONFIG=$PWD/logins
