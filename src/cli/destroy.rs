@@ -11,10 +11,12 @@ use crate::cloud::view::View;
 use crate::cloud::{self, converge};
 use crate::error;
 use crate::image::destroy::{self, Removal};
-use crate::manifest::spec::Spec;
+use crate::manifest::spec::{Cluster, Spec};
 use crate::manifest::{Kind, Manifest, NodeId};
 use crate::plan::Applied;
 use crate::project::Project;
+use crate::run::record::{History, Record, State};
+use crate::run::status::{self, Attempt};
 
 struct Doomed<'a> {
     id: &'a NodeId,
@@ -98,9 +100,29 @@ fn survey<'a>(project: &'a Project<'a>, named: &[NodeId], nodes: &'a [NodeId]) -
     Ok(doomed)
 }
 
+/// A workload needs its cluster, its storage and its image for as long as it lasts: a restart may be on a new node.
+fn require_unused(project: &Project<'_>, used: &NodeId) -> Result<()> {
+    let manifest = project.manifest;
+    let is_unfinished =
+        |record: &Record| record.state == State::Running && record.cluster != Cluster::Local.to_string();
+    for id in manifest.graph.dependents(used).filter(|id| id.kind == Kind::Run) {
+        if History::of(manifest, id).newest(|_| true)?.as_ref().is_some_and(is_unfinished)
+            && let Some(Attempt { record, status, .. }) = status::latest(project, id)?
+            && !status.phase.is_final()
+        {
+            let help = format!("wait for its end, or stop it with `mxb cancel {id}`");
+            return Err(error!("{id} uses it, and is {} on {}", status.phase, record.cluster).help(help));
+        }
+    }
+    Ok(())
+}
+
 pub fn run(invocation: &Invocation<'_>, arguments: &Destroy) -> Result<()> {
     let (project, (named, nodes)) = (invocation.unlocked_project(), choose(invocation.manifest, &arguments.targets)?);
     let mut doomed = survey(&project, &named, &nodes)?;
+    for Doomed { id, .. } in doomed.iter().filter(|node| !node.titles.is_empty()) {
+        require_unused(&project, id).context(|| id)?;
+    }
     let describe = |doomed: &[Doomed<'_>], prefix: &str| {
         lines(
             doomed

@@ -6,6 +6,7 @@ mod doctor;
 mod exec;
 mod files;
 mod graph;
+mod habits;
 mod init;
 mod junit;
 mod lock;
@@ -42,7 +43,7 @@ use saved::SavedPlan;
 const MISUSE_EXIT: u8 = 2;
 
 pub fn main() -> ExitCode {
-    let mut arguments = Arguments::parse();
+    let mut arguments = Arguments::try_parse().unwrap_or_else(|error| habits::explain(error).exit());
     let host = Host::read();
     let variable = |name| host.as_ref().ok().and_then(|host| host.variable(name));
     let terminal = std::io::stderr().is_terminal() && variable("TERM") != Some("dumb");

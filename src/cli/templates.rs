@@ -4,6 +4,7 @@ use clap::builder::{PossibleValue, PossibleValuesParser};
 
 const TEMPLATES: &[(&str, &str)] = &[
     ("tiny", include_str!("../../maxtext.toml.example")),
+    ("hello", include_str!("../../recipes/hello.toml")),
     ("tpu", include_str!("../../recipes/images/tpu.toml")),
     ("tpu-nightly", include_str!("../../recipes/images/tpu-nightly.toml")),
     ("tpu-jax", include_str!("../../recipes/images/tpu-jax.toml")),
@@ -19,6 +20,7 @@ const TEMPLATES: &[(&str, &str)] = &[
     ("prebuilt", include_str!("../../recipes/images/prebuilt.toml")),
     ("nightly-images", include_str!("../../recipes/nightly-images.toml")),
     ("unit-tests", include_str!("../../recipes/unit-tests.toml")),
+    ("ironwood-lustre", include_str!("../../recipes/ironwood-lustre.toml")),
     ("mixtral-8x7b", include_str!("../../recipes/mixtral-8x7b.toml")),
 ];
 
