@@ -75,7 +75,6 @@ def faults(api, verb, path, query, body):
     if api == "lustre":
         return lustre_faults(verb, path, query, body)
     document, methods = load(api)
-    # Service Usage takes any kind of parent, and Container a colon in the last part.
     method = next((each for pattern, each in methods if each["httpMethod"] == verb and pattern.fullmatch(path)), None)
     if method is None:
         return ["there is no such method"]

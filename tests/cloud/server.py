@@ -67,6 +67,9 @@ class Server(ThreadingHTTPServer):
             self.faults.append(repr(sys.exception()))
             super().handle_error(request, address)
 
+    def accepts(self, token):
+        return token == self.token
+
     def variables(self):
         ending = {"compute": "compute/v1/", "storage": "storage/v1/"}
         return {"CLOUDSDK_AUTH_ACCESS_TOKEN": TOKEN, "MXB_RELEASE_MIRROR": f"{self.address}/releases"} | {
@@ -76,7 +79,7 @@ class Server(ThreadingHTTPServer):
 
     def answer(self, request):
         api, verb, path = request["api"], request["method"], request["path"][1:]
-        if request["headers"].get("Authorization") != f"Bearer {self.token}":
+        if not self.accepts(request["headers"].get("Authorization", "").removeprefix("Bearer ")):
             raise Refusal(401, "Request had invalid authentication credentials.")
         if faults := schemas.faults(api, verb, path, request["query"], request["body"]):
             self.faults.append(f"{verb} {path}: {faults}")

@@ -7,7 +7,7 @@
 RIG=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
 REPOSITORY=${RIG%/tests/rig}
 TOOLS=$REPOSITORY/target/rig-tools
-export XPK=$REPOSITORY/target/xpk
+export XPK=$REPOSITORY/target/xpk GCLOUD=$REPOSITORY/target/gcloud
 STATE=${MXB_RIG_STATE:-${TMPDIR:-/tmp}/mxb-rig}
 export PATH=$TOOLS/bin:$PATH
 export DOCKER_HOST=unix://$STATE/docker/docker.sock DOCKER_CONFIG=$STATE/docker-client
@@ -19,7 +19,7 @@ export REGISTRY_USER=user REGISTRY_PASSWORD=rig-password REGISTRY_CA=$STATE/dock
 # The cluster: its control plane's address, and the folder behind its one claim.
 export CONTROL=10.77.0.1 CLUSTER_DISK=$STATE/docker/k8s/disk
 export KUBECONFIG=$STATE/docker/k8s/kubeconfig KUBECACHEDIR=$STATE/docker/k8s/cache
-# Files of other projects that tests compare with: schemas/ and reference/accelerators.csv.
+# Files of other projects that tests compare with: schemas/, gcloud-requests/ and reference/accelerators.csv.
 export MXB_REFERENCE=${MXB_REFERENCE:-$REPOSITORY/../shared}
 
 # box_namespace BOX: the name of its network namespace and cgroups, which the whole machine shares.

@@ -1,0 +1,92 @@
+"""What Google says no to, and credentials."""
+
+import json
+import subprocess
+
+from case import CLUSTER, LUSTRE, NETWORK, Case
+from resources import Refusal
+
+
+class Faults(Case):
+    def test_rate_limits_and_outages_are_waited_out(self):
+        refusals = [
+            Refusal(403, "Quota exceeded for quota metric 'Queries' and limit 'Queries per minute'"),
+            Refusal(503, "The service is currently unavailable."),
+            Refusal(429, "Too many requests", "rateLimitExceeded"),
+        ]
+        seen = set()
+
+        def refuse_once(request):
+            name = request["method"], request["path"]
+            if name not in seen and "operations" not in name[1]:
+                seen.add(name)
+                raise refusals[len(seen) % 3]
+
+        self.server.before = refuse_once
+        self.write(NETWORK + LUSTRE)
+        self.converge()
+        self.assertEqual(len(self.cloud.created), 6)
+
+    def test_a_stock_out_and_a_quota_are_named_and_the_pool_is_made_anew(self):
+        self.write(f'{CLUSTER}accelerator = "v6e-8"')
+        self.cloud.pool_error = {"code": 8, "message": "[GCE_STOCKOUT]: Instance creation failed: lack of capacity"}
+        self.mxb("apply", "--yes", code=1, says=["us-central1-c has none of this hardware free"])
+        self.cloud.pool_error = {"code": 8, "message": "[GCE_QUOTA_EXCEEDED]: Quota 'TPU_V6E' exceeded. Limit: 4.0"}
+        self.mxb("apply", "--yes", "--allow-delete", code=1, says=["ask for more of the quota TPU_V6E"])
+        self.cloud.pool_error = None
+        self.converge(options=["--allow-delete"])
+
+    def test_a_missing_role_is_named_by_apply_and_by_doctor(self):
+        def deny(request):
+            if (request["api"], request["method"]) == ("lustre", "POST"):
+                raise Refusal(403, "Permission 'lustre.instances.create' denied", "IAM_PERMISSION_DENIED")
+
+        self.write(NETWORK + LUSTRE)
+        self.mxb("doctor", says=["ok roles/lustre.admin", "lustre.googleapis.com off; apply enables it"])
+        self.server.before, self.cloud.lacking = deny, {"lustre.instances.create"}
+        self.refuses("doctor", says=["ask for roles/lustre.admin"])
+        self.mxb("apply", "--yes", code=1, says=["roles/lustre.admin"])
+
+    def test_an_interrupted_destroy_is_taken_up_again(self):
+        self.write(f"{NETWORK}{LUSTRE}protect = false")
+        self.converge()
+        destroy, running = ("destroy", "--yes", "network.net", "storage.disk"), []
+        self.server.after = lambda request: running[-1].kill()
+        while not running or running[-1].returncode == -9:
+            with self.server.lock:
+                running.append(self.start(*destroy))
+            said = running[-1].communicate(timeout=120)
+            self.assertLess(len(running), 30)
+        self.assertEqual((running[-1].returncode, self.cloud.things, self.cloud.connection), (0, {}, None), said)
+
+    def with_credentials(self, credentials):
+        del self.variables["CLOUDSDK_AUTH_ACCESS_TOKEN"]
+        self.write(NETWORK)
+        self.refuses("plan", says=["there are no credentials", "gcloud auth application-default login"])
+        path = self.folder / ".config/gcloud/application_default_credentials.json"
+        path.parent.mkdir(parents=True)
+        path.write_text(json.dumps(credentials | {"token_uri": f"{self.server.address}/oauth2/token"}))
+
+    def test_a_users_token_is_renewed_when_it_expires(self):
+        own = {"client_id": "id", "client_secret": "secret", "refresh_token": "refresh-me", "quota_project_id": "payer"}
+        self.with_credentials({"type": "authorized_user"} | own)
+        self.server.after = lambda request: setattr(self.server, "token", f"token-{len(self.server.changes)}")
+        self.converge()
+        self.assertGreater(len(self.server.grants), 3)
+        self.assertIn("refresh-me", self.server.grants[0])
+        self.assertEqual({request["headers"]["X-Goog-User-Project"] for request in self.server.requests}, {"payer"})
+
+    def test_a_service_account_signs_its_own_token(self):
+        key = subprocess.run(["openssl", "genrsa", "2048"], check=True, capture_output=True, text=True).stdout
+        own = {"client_email": "a@example.com", "private_key_id": "1", "private_key": key, "project_id": "my-project"}
+        self.with_credentials({"type": "service_account"} | own)
+        self.server.accepts = lambda token: token.count(".") == 2
+        self.converge()
+
+    def test_gclouds_login_is_used_without_other_credentials(self):
+        (self.folder / "gcloud").write_text('#!/bin/sh\n[ "$2" = print-access-token ] && echo admin-token\n')
+        (self.folder / "gcloud").chmod(0o755)
+        del self.variables["CLOUDSDK_AUTH_ACCESS_TOKEN"]
+        self.variables |= {"PATH": str(self.folder), "CLOUDSDK_CORE_ACCOUNT": "a@example.com"}
+        self.write(NETWORK)
+        self.mxb("doctor", says=["from gcloud's login"])

@@ -1,0 +1,161 @@
+"""Drift, ownership, consent and saved plans, for every kind of resource."""
+
+import json
+
+from case import CLUSTER, LUSTRE, NETWORK, Case, kubectl, kubernetes
+
+STORES = """
+[storage.bucket]
+kind = "gcs"
+project = "my-project"
+location = "us-central1"
+[storage.files]
+kind = "filestore"
+project = "my-project"
+zone = "us-central1-c"
+capacity-gib = 1024
+[image.i]
+ref = "127.0.0.1:5000/debian:base"
+[run.r]
+image = "i"
+cluster = "c"
+command = "true"
+mounts = { "/bucket" = "bucket", "/files" = "files" }
+"""
+
+
+class Plans(Case):
+    def test_drift_is_named_and_mended_in_place(self):
+        self.write(NETWORK + LUSTRE)
+        self.converge()
+        self.cloud.find("compute", "net-internal")["sourceRanges"] = ["0.0.0.0/0"]
+        self.mxb("plan", says=["sources 0.0.0.0/0 -> 10.0.0.0/24 (drift)"])
+        self.edit("18000", "27000")
+        self.edit("10.0.0.0/24", "10.0.0.0/20")
+        self.mxb("plan", says=["capacity-gib 18000 -> 27000", "range 10.0.0.0/24 -> 10.0.0.0/20", "2 to update"])
+        self.converge()
+        self.assertNotIn("DELETE", [change["method"] for change in self.server.changes])
+        self.edit("27000", "9000")
+        self.refuses("apply", "--yes", "--allow-delete", says=["its data lost", "protect = false"])
+
+    def test_replacing_needs_its_own_consent(self):
+        self.write(NETWORK + "mtu = 1500")
+        self.converge()
+        self.edit("1500", "8896")
+        self.mxb("plan", says=["mtu 1500 -> 8896, which replaces it"])
+        self.refuses("apply", "--yes", says=["--allow-delete"])
+        self.converge(options=["--allow-delete"])
+        self.assertEqual(self.cloud.find("compute", "/net")["mtu"], 8896)
+
+    def test_what_is_not_ours_stops_the_plan_until_it_is_adopted(self):
+        self.write(NETWORK + LUSTRE)
+        self.converge()
+        self.edit('"demo"', '"other"')
+        self.refuses("apply", "--yes", says=["is not marked as the project `other`'s", "adopt = true"])
+        self.mxb("destroy", "--yes", says=["Nothing to delete"])
+        self.edit("[network.net]", '[network.net]\nexisting = true\nsubnet = "net-subnet"')
+        self.edit("[storage.disk]", "[storage.disk]\nexisting = true")
+        self.edit("18000", "27000")
+        self.mxb("plan", "--exit-code")
+        self.edit("[storage.disk]\nexisting", "[storage.disk]\nadopt")
+        self.converge()
+        self.assertEqual(self.cloud.find("lustre", "/disk")["labels"], {"mxb-owner": "other"})
+        self.edit("net-subnet", "absent")
+        self.refuses("plan", says=["subnet absent is declared as existing, and does not exist"])
+
+    def test_what_has_left_the_manifest_is_reported_from_every_page(self):
+        others = [NETWORK.replace('project.name = "demo"', "").replace(".net]", f".n{n}]") for n in range(4)]
+        self.write(NETWORK + "".join(others))
+        self.converge()
+        self.write(NETWORK)
+        self.forget()
+        self.mxb("plan", "--exit-code", says=[f"network n{n} has left the manifest" for n in range(4)])
+        self.converge()
+        self.assertEqual(len(self.cloud.things), 15)
+
+    def test_a_saved_plan_is_refused_once_anything_has_moved(self):
+        self.write(NETWORK)
+        self.mxb("plan", "--out", "saved")
+        self.edit("/24", "/22")
+        self.refuses("apply", "--yes", "--plan", "saved", says=["stale", "the manifest"])
+        self.edit("/22", "/24")
+        self.mxb("apply", "--yes", "--plan", "saved")
+        self.mxb("plan", "--out", "saved", "--exit-code")
+        self.cloud.find("compute", "net-internal")["disabled"] = True
+        self.refuses("apply", "--yes", "--plan", "saved", says=["stale", "network.net"])
+
+    def test_exclusions_keep_those_of_others_and_end_without_drift(self):
+        self.write(CLUSTER)
+        self.converge()
+        theirs = {"startTime": "2126-01-01T00:00:00Z", "endTime": "2126-01-02T00:00:00Z"}
+        cluster = self.cloud.find("container", "/c")
+        cluster["maintenancePolicy"]["window"] = {"maintenanceExclusions": {"theirs": theirs}}
+        past = 'exclusions.past = { start = "2020-01-01", end = "2020-01-02" }'
+        self.write(f'{CLUSTER}exclusions.ours.duration = "30d"\n{past}')
+        self.converge()
+        windows = cluster["maintenancePolicy"]["window"]["maintenanceExclusions"]
+        self.assertEqual((set(windows), windows["theirs"]), ({"theirs", "ours"}, theirs))
+        (label,) = [name for name in cluster["resourceLabels"] if name.startswith("mxb-start")]
+        cluster["resourceLabels"][label] = "1600000000"
+        del windows["ours"]
+        self.mxb("plan", "--exit-code")
+
+    def test_every_kind_of_pool_converges_though_fields_are_omitted(self):
+        shared = "projects/other/reservations/r"
+        self.cloud.omitted = {"spot", "flexStart"}
+        for accelerator, capacity, pools, wanted in [
+            ("v4-16", '"spot"', 2, '"spot": true'),
+            ("v5e-16", '{ reservation = "r" }', 2, '"tpuTopology": "4x4"'),
+            ("v5p-8", f'{{ reservation = "{shared}" }}', 2, shared),
+            ("v6e-8", '"on-demand"', 2, '"acceleratorNetworkProfile": "auto"'),
+            ("tpu7x-128", '"flex-start"', 2, '"policyName": "tpu7x-128-4x4x4-placement-policy"'),
+            ("l4-2", '"flex-start"', 1, '"queuedProvisioning": {"enabled": true}'),
+            ("n2-standard-4-3", '"on-demand"', 2, '"initialNodeCount": 3'),
+        ]:
+            self.write(f'{CLUSTER}accelerator = "{accelerator}"\nslices = 2\ncapacity = {capacity}')
+            self.converge(options=["--allow-delete"])
+            made = [json.dumps(pool) for (_, path), pool in self.cloud.things.items() if "c-np-" in path]
+            self.assertEqual([wanted in pool for pool in made], [True] * pools, made)
+            self.assertEqual("queuedProvisioning" in made[0], accelerator == "l4-2")
+        self.edit("n2-standard-4-3", "h100-mega-80gb-8")
+        self.refuses("plan", says=["multi-NIC GPU clusters are not supported"])
+
+    def test_a_policy_of_another_shape_is_named(self):
+        self.write(f'{CLUSTER}accelerator = "tpu7x-128"')
+        self.cloud.enabled.add("compute")
+        path = "projects/my-project/regions/us-central1/resourcePolicies/tpu7x-128-4x4x4-placement-policy"
+        self.cloud.things["compute", path] = {"name": "x", "workloadPolicy": {"acceleratorTopology": "2x4x4"}}
+        self.refuses("apply", "--yes", says=["has the topology 2x4x4, where 4x4x4 is wanted"])
+
+    def test_buckets_and_filestore_get_their_drivers_claims_and_grant(self):
+        self.write(CLUSTER)
+        self.converge()
+        self.write(f'{CLUSTER}accelerator = "v6e-8"{STORES}')
+        self.converge("storage.*")
+        cluster = self.cloud.find("container", "/c")
+        self.assertLessEqual({"gcsFuseCsiDriverConfig", "gcpFilestoreCsiDriverConfig"}, set(cluster["addonsConfig"]))
+        self.assertEqual(kubernetes("pv", "default-files-pvc")["spec"]["csi"]["volumeAttributes"]["ip"], "10.101.0.2")
+        self.assertEqual(kubernetes("pv", "default-bucket-pvc")["spec"]["csi"]["volumeHandle"], "bucket")
+        roles = [binding["role"] for binding in self.cloud.policies["b/bucket/iam"]["bindings"]]
+        self.assertEqual(roles, ["roles/storage.admin", "roles/storage.objectUser"])
+        self.mxb("render", "run.r", says=['"gke-gcsfuse/volumes": "true"', '"claimName": "files-pvc"'])
+
+    def test_controllers_are_locked_by_hash_and_never_downgraded(self):
+        def image():
+            deployment = kubernetes("-n", "jobset-system", "deployment", "jobset-controller-manager")
+            return deployment["spec"]["template"]["spec"]["containers"][0]["image"]
+
+        self.write(CLUSTER)
+        self.converge()
+        self.write(f'{CLUSTER}jobset-version = "0.10.2"')
+        self.mxb("plan", says=["controller jobset: version 0.10.1 -> 0.10.2"])
+        self.server.tail, cache = b"# tampered", self.variables["MXB_CACHE_DIR"]
+        self.variables["MXB_CACHE_DIR"] = str(self.folder / "empty")
+        self.mxb("apply", "--yes", code=1, says=["manifests.yaml"])
+        self.assertTrue(image().endswith(":v0.10.1"))
+        self.server.tail, self.variables["MXB_CACHE_DIR"] = b"", cache
+        self.converge()
+        self.write(CLUSTER)
+        self.converge()
+        self.assertTrue(image().endswith(":v0.10.2"))
+        kubectl("-n", "jobset-system", "delete", "deployment", "jobset-controller-manager")
