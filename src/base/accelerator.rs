@@ -78,7 +78,7 @@ const TPUS: [TpuFamily; 6] = [
         label: "tpu7x",
         machine: "tpu7x-standard",
         smallest: 1,
-        shapes: cubes(144, false, |cubes| matches!(cubes, 0..=96 | 128 | 140 | 144)),
+        shapes: cubes(144, false, |cubes| matches!(cubes, 0..=96 | 108 | 128 | 140 | 144)),
     },
     TpuFamily { name: "tpu7", label: "tpu7", machine: "tpu7-standard", smallest: 1, shapes: cubes(4, false, |_| true) },
     TpuFamily { name: "v6e", label: "tpu-v6e-slice", machine: "ct6e-standard", smallest: 1, shapes: Shapes::Flat },
@@ -87,7 +87,7 @@ const TPUS: [TpuFamily; 6] = [
         label: "tpu-v5p-slice",
         machine: "ct5p-hightpu",
         smallest: 4,
-        shapes: cubes(140, false, |cubes| matches!(cubes, 0..=96 | 140)),
+        shapes: cubes(140, false, |cubes| matches!(cubes, 0..=96 | 108 | 140)),
     },
     TpuFamily {
         name: "v5litepod",

@@ -17,6 +17,7 @@ pub fn explain(mut error: clap::Error) -> clap::Error {
     if let Some(advice) = word.and_then(|word| advice(&word.to_string())) {
         error.remove(ContextKind::SuggestedSubcommand);
         error.remove(ContextKind::SuggestedArg);
+        error.remove(ContextKind::Usage);
         error.insert(ContextKind::Suggested, ContextValue::StyledStrs(vec![advice.into()]));
     }
     error

@@ -225,7 +225,7 @@ fn the_smallest_template_runs() {
     let project = Project::new("");
     project.index.add(Wheel::new("numpy", "2").file("numpy/__init__.py", "__version__ = '2'"));
     project.mxb("init -f hello.toml --template hello").ok();
-    project.mxb("-f hello.toml apply").ok().says(&["numpy 2"]);
+    project.mxb("-f hello.toml apply").ok().says(&["hello from numpy"]);
 }
 
 #[test]
@@ -290,7 +290,7 @@ fn the_stable_stack_images_keep_the_jax_of_their_base() {
         assert_eq!(world.lock()["wheels"][device]["system"]["packages"]["jax"].as_str(), Some("0.4.35"));
         let image = world.export(device);
         assert_eq!(image.text(&format!("{SITE}/orbax/__init__.py")), "VERSION = '1'\n");
-        assert_eq!(image.text("deps/MaxText/train.py"), "# the trainer\n");
+        assert_eq!(image.text("deps/MaxText/train.py"), "from MaxText import pyconfig\n");
         assert!(image.file(&format!("{SITE}/jax/__init__.py")).is_none());
     }
 }
