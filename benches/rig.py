@@ -22,6 +22,7 @@ class Rig:
             f"DOCKER_CONFIG={state}/docker-client",
             "DOCKER_BUILDKIT=1",
             f"KUBECONFIG={state}/docker/k8s/kubeconfig",
+            f"MXB_REFERENCE={os.environ.get('MXB_REFERENCE', REPOSITORY / '../shared')}",
             f"KUBECACHEDIR={state}/docker/k8s/cache",
         ]
 
