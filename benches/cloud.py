@@ -10,7 +10,9 @@ from workspace import MANIFEST, REPOSITORY, Workspace, empty
 
 ROUNDS = 5
 LATENCY = "0.1"
-LARGE = '[cluster.large]\nkind = "gke"\nproject = "my-project"\nzone = "us-east5-b"\naccelerator = "v6e-256"\nslices = 40\n'
+LARGE = (
+    '[cluster.large]\nkind = "gke"\nproject = "my-project"\nzone = "us-east5-b"\naccelerator = "v6e-256"\nslices = 40\n'
+)
 
 
 def compare(workspace: Workspace, rounds: int) -> Iterator[Comparison]:

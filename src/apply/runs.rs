@@ -61,6 +61,9 @@ pub fn rehearse(project: &Project<'_>, selection: &Selection, rerun: bool) -> Re
                     let job = Job::of(project.manifest, id)?;
                     Remote::of(project, &job)?.map_or(Ok(()), |remote| remote.rehearse(&job, known))?;
                 }
+                if id.kind != Kind::Run && !step.replaces.is_empty() {
+                    run::status::require_unused(project, id)?;
+                }
                 rehearsal.costly.push(step);
             }
             Ok(())

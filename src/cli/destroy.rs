@@ -11,12 +11,11 @@ use crate::cloud::view::View;
 use crate::cloud::{self, converge};
 use crate::error;
 use crate::image::destroy::{self, Removal};
-use crate::manifest::spec::{Cluster, Spec};
+use crate::manifest::spec::Spec;
 use crate::manifest::{Kind, Manifest, NodeId};
 use crate::plan::Applied;
 use crate::project::Project;
-use crate::run::record::{History, Record, State};
-use crate::run::status::{self, Attempt};
+use crate::run::status;
 
 struct Doomed<'a> {
     id: &'a NodeId,
@@ -58,8 +57,15 @@ fn choose(manifest: &Manifest, targets: &[String]) -> Result<(Vec<NodeId>, Vec<N
 
 fn survey<'a>(project: &'a Project<'a>, named: &[NodeId], nodes: &'a [NodeId]) -> Result<Vec<Doomed<'a>>> {
     let (manifest, view, mut doomed) = (project.manifest, View::new(project), Vec::<Doomed<'a>>::new());
-    let parts = |id: &NodeId| {
-        cloud::stages(&view, id).map(|stages| cloud::removable(stages).into_iter().rev().flatten().collect::<Vec<_>>())
+    let outside = View::outside(project);
+    let removable = |view, id: &NodeId| {
+        cloud::stages(view, id).map(|stages| cloud::removable(stages).into_iter().rev().flatten().collect::<Vec<_>>())
+    };
+    // What is inside a cluster goes with it. A claim that a pod still uses could not be deleted alone.
+    let goes = |id: &NodeId| nodes.contains(id) && removable(&outside, id).is_ok_and(|parts| !parts.is_empty());
+    let view_of = |id: &NodeId| match &manifest.node(id).spec {
+        Spec::Attachment(attachment) if !goes(&attachment.cluster) => &view,
+        _ => &outside,
     };
     for id in nodes {
         if id.kind == Kind::Image {
@@ -68,7 +74,7 @@ fn survey<'a>(project: &'a Project<'a>, named: &[NodeId], nodes: &'a [NodeId]) -
             doomed.push(Doomed { id, titles: removals.iter().map(ToString::to_string).collect(), removals });
             continue;
         }
-        let own = parts(id).context(|| id)?;
+        let own = removable(view_of(id), id).context(|| id)?;
         let holds_data =
             manifest.node(id).spec.identity().is_some() && matches!(id.kind, Kind::Storage | Kind::Repository);
         let mut obstacle =
@@ -76,16 +82,10 @@ fn survey<'a>(project: &'a Project<'a>, named: &[NodeId], nodes: &'a [NodeId]) -
                 error!("it holds data")
                     .help(format!("to delete it, set `protect = false`, and name it: `mxb destroy {id}`"))
             });
-        for user in manifest
-            .graph
-            .dependents(id)
-            .filter(|user| cloud::may_be_cloud(manifest, user) && doomed.iter().all(|gone| gone.id != *user))
+        let stays = |user: &&NodeId| doomed.iter().all(|gone| gone.id != *user || gone.titles.is_empty());
+        if let Some(user) = manifest.graph.dependents(id).filter(stays).find(|user| cloud::stands(view_of(user), user))
         {
-            if !cloud::stages(&view, user).context(|| user)?.iter().flatten().all(|part| {
-                part.found.is_none() || part.title.starts_with("API ") || part.title.starts_with("workload policy")
-            }) {
-                obstacle.get_or_insert(error!("{user} stands on it").help(format!("destroy {user} first, or with it")));
-            }
+            obstacle.get_or_insert(error!("{user} stands on it").help(format!("destroy {user} first, or with it")));
         }
         match obstacle.filter(|_| !own.is_empty()) {
             Some(obstacle) if named.contains(id) => return Err(obstacle.within(format!("{id} cannot be destroyed"))),
@@ -100,28 +100,11 @@ fn survey<'a>(project: &'a Project<'a>, named: &[NodeId], nodes: &'a [NodeId]) -
     Ok(doomed)
 }
 
-/// A workload needs its cluster, its storage and its image for as long as it lasts: a restart may be on a new node.
-fn require_unused(project: &Project<'_>, used: &NodeId) -> Result<()> {
-    let manifest = project.manifest;
-    let is_unfinished =
-        |record: &Record| record.state == State::Running && record.cluster != Cluster::Local.to_string();
-    for id in manifest.graph.dependents(used).filter(|id| id.kind == Kind::Run) {
-        if History::of(manifest, id).newest(|_| true)?.as_ref().is_some_and(is_unfinished)
-            && let Some(Attempt { record, status, .. }) = status::latest(project, id)?
-            && !status.phase.is_final()
-        {
-            let help = format!("wait for its end, or stop it with `mxb cancel {id}`");
-            return Err(error!("{id} uses it, and is {} on {}", status.phase, record.cluster).help(help));
-        }
-    }
-    Ok(())
-}
-
 pub fn run(invocation: &Invocation<'_>, arguments: &Destroy) -> Result<()> {
     let (project, (named, nodes)) = (invocation.unlocked_project(), choose(invocation.manifest, &arguments.targets)?);
     let mut doomed = survey(&project, &named, &nodes)?;
     for Doomed { id, .. } in doomed.iter().filter(|node| !node.titles.is_empty()) {
-        require_unused(&project, id).context(|| id)?;
+        status::require_unused(&project, id).context(|| id)?;
     }
     let describe = |doomed: &[Doomed<'_>], prefix: &str| {
         lines(
@@ -133,22 +116,14 @@ pub fn run(invocation: &Invocation<'_>, arguments: &Destroy) -> Result<()> {
     if !arguments.yes && doomed.iter().any(|node| !node.titles.is_empty()) {
         invocation.confirm(&format!("This deletes:\n{}", describe(&doomed, "  ")), "nothing was deleted")?;
     }
-    let clusters: Vec<&NodeId> = doomed
-        .iter()
-        .filter(|node| node.id.kind == Kind::Cluster && !node.titles.is_empty())
-        .map(|node| node.id)
-        .collect();
-    for Doomed { id, removals, titles } in doomed.iter_mut().filter(|node| !node.titles.is_empty()) {
+    for Doomed { id, removals, titles } in &mut doomed {
         removals.iter().try_for_each(|removal| removal.carry_out(&project)).context(|| &id)?;
-        // A claim that a pod still uses cannot be deleted, and it goes with its cluster anyway.
-        let goes_anyway = matches!(&project.manifest.node(id).spec, Spec::Attachment(attachment) if clusters.contains(&&attachment.cluster));
-        if id.kind != Kind::Image && !goes_anyway {
-            for kept in converge::destroy(&project, id).context(|| &id)? {
+        if id.kind != Kind::Image {
+            let kept = if titles.is_empty() { Vec::new() } else { converge::destroy(&project, id).context(|| &id)? };
+            for kept in kept {
                 project.session.reporter.warn(format!("{kept} stays, because another cluster uses it"));
                 titles.retain(|title| *title != kept);
             }
-        }
-        if id.kind != Kind::Image {
             Applied::forget(&project, id);
         }
     }

@@ -11,7 +11,7 @@ use crate::base::error::{Class, Error, Result};
 use crate::base::pool::Pool;
 use crate::base::process;
 use crate::error;
-use crate::manifest::NodeId;
+use crate::manifest::{Kind, NodeId};
 use crate::project::Project;
 use crate::remote::google::Problem;
 use crate::remote::kubernetes::{items, word};
@@ -80,16 +80,17 @@ fn send(project: &Project<'_>, id: &NodeId, part: &Part, request: &Request, verb
 }
 
 /// `choose` gives the resources to see to next, each with its request unless it has to be waited for. None means the end.
-fn rounds(
-    project: &Project<'_>,
+fn rounds<'a>(
+    project: &'a Project<'a>,
     id: &NodeId,
+    look: fn(&'a Project<'a>) -> View<'a>,
     choose: impl Fn(Vec<Vec<Part>>) -> Result<Vec<(Part, Option<Request>)>>,
 ) -> Result<Vec<String>> {
     let (session, pool) = (project.session, Pool::new(MOST_AT_ONCE));
     let (mut moved, mut pause, mut kept, mut last) =
         (Instant::now(), Duration::from_millis(100), Vec::new(), HashMap::new());
     loop {
-        let mut stages = match super::stages(&View::new(project), id) {
+        let mut stages = match super::stages(&look(project), id) {
             Err(error) if error.is(Class::Outage) && moved.elapsed() < session.http.timeout * 10 => {
                 process::pause(LONGEST_PAUSE.min(moved.elapsed()))?;
                 continue;
@@ -175,7 +176,7 @@ pub fn apply(project: &Project<'_>, id: &NodeId, may_remove: &[String]) -> Resul
         let due = stage.into_iter().filter(|part| if is_clearing { doomed(part) } else { part.need() != Need::None });
         Ok(due.map(|part| (part.next().cloned(), part)).map(|(request, part)| (part, request)).collect())
     };
-    rounds(project, id, choose).map(drop)
+    rounds(project, id, View::new, choose).map(drop)
 }
 
 fn last_to_delete(stages: Vec<Vec<Part>>) -> Vec<(Part, Option<Request>)> {
@@ -189,5 +190,7 @@ fn last_to_delete(stages: Vec<Vec<Part>>) -> Vec<(Part, Option<Request>)> {
 
 /// Deletes a node's resources, the last stage first. Returns the titles of those that others still use.
 pub fn destroy(project: &Project<'_>, id: &NodeId) -> Result<Vec<String>> {
-    rounds(project, id, |stages| Ok(last_to_delete(stages)))
+    rounds(project, id, if id.kind == Kind::Cluster { View::outside } else { View::new }, |stages| {
+        Ok(last_to_delete(stages))
+    })
 }

@@ -55,6 +55,9 @@ pub fn require<'a>(project: &'a Project<'a>, id: &NodeId) -> Result<Client<'a>> 
 }
 
 pub fn get(view: &View<'_>, cluster: &NodeId, path: &str) -> Result<Option<Value>> {
+    if view.is_outside {
+        return Ok(None);
+    }
     view.once(format!("{cluster} {path}"), || {
         connect_in(view, view.project, cluster)?.map_or(Ok(None), |client| client.get(path))
     })
@@ -83,7 +86,13 @@ pub fn parts(view: &View<'_>, cluster: &NodeId, objects: &[Wanted]) -> Result<Ve
         (part.owner, part.delete) = (Owner::Ours, Some(request(None)));
         part.busy = part.at("/metadata/deletionTimestamp").is_string().then(|| "being deleted".to_owned());
         for (label, pointer, can_change) in fields {
-            part.compare(label, object.pointer(pointer), part.at(pointer), can_change.then(|| request(Some(object))));
+            let wanted = object.pointer(pointer).cloned().or_else(|| (!part.at(pointer).is_null()).then(|| "".into()));
+            part.compare(
+                label,
+                wanted.filter(|wanted| *can_change || wanted != ""),
+                part.at(pointer),
+                can_change.then(|| request(Some(object))),
+            );
         }
         Ok(part)
     };

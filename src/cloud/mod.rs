@@ -56,13 +56,25 @@ pub fn stages(view: &View<'_>, id: &NodeId) -> Result<Vec<Vec<Part>>> {
         _ => Ok(Vec::new()),
     }?;
     if node.spec.identity().is_some_and(|identity| identity.existing) {
-        stages.iter_mut().flatten().for_each(|part| part.facts.clear());
+        // Without its driver, a pod would hold its hardware and wait for a mount.
+        for part in stages.iter_mut().flatten() {
+            part.facts.retain(|fact| fact.label.starts_with("add-on") && fact.differs());
+            part.facts.iter_mut().for_each(|fact| (fact.found, fact.fix) = (false.into(), None));
+        }
     }
     Ok(stages)
 }
 
 pub fn replaces_network(id: &NodeId, stages: &[Vec<Part>]) -> bool {
     id.kind == Kind::Network && stages.get(1).into_iter().flatten().any(|part| part.need() == Need::Replace)
+}
+
+/// Whether a node holds on to what it depends on, whoever owns it. One that cannot be read is taken to.
+pub fn stands(view: &View<'_>, id: &NodeId) -> bool {
+    let is_loose =
+        |part: &Part| ["API ", "workload policy", "grant on"].iter().any(|noun| part.title.starts_with(noun));
+    let is_gone = |stages: Vec<Vec<Part>>| stages.iter().flatten().all(|part| part.found.is_none() || is_loose(part));
+    may_be_cloud(view.project.manifest, id) && !stages(view, id).is_ok_and(is_gone)
 }
 
 /// The resources that `destroy` would delete, by stage. What is inside a cluster goes with it.
@@ -91,6 +103,9 @@ pub fn vet(project: &Project<'_>, id: &NodeId, stages: &[Vec<Part>]) -> Result<(
             _ if part.found.is_none() && part.create.is_none() => {
                 error!("{} is declared as existing, and does not exist", part.title)
                     .help("check its name and place, or remove `existing`")
+            }
+            (_, Some(mismatch)) if part.create.is_none() => {
+                error!("{} {mismatch}", part.title).help("change it yourself, or put `adopt` in place of `existing`")
             }
             (Owner::Shared, Some(mismatch)) => {
                 error!("{} {mismatch}", part.title).help("other clusters may use it; delete it if none does")

@@ -12,6 +12,7 @@ use crate::remote::google::Api;
 use crate::remote::kubernetes::{items, word};
 
 const CONNECTIONS: &str = "services/servicenetworking.googleapis.com/connections";
+const DEFAULT_MTU: u64 = 1460;
 const LUSTRE_PORTS: [&str; 2] = ["988", "6988"];
 
 pub fn subnet_name(subject: &Subject<'_>, spec: &NetworkSpec) -> String {
@@ -43,7 +44,7 @@ pub fn stages(view: &View<'_>, id: &NodeId, spec: &NetworkSpec) -> Result<Vec<Ve
         let body =
             json!({ "autoCreateSubnetworks": false, "mtu": spec.mtu, "routingConfig": { "routingMode": "REGIONAL" } });
         let mut part = this.part("network", "global/networks", name, body)?;
-        part.fixed("mtu", "/mtu", spec.mtu);
+        part.compare("mtu", spec.mtu, json!(part.at("/mtu").as_u64().unwrap_or(DEFAULT_MTU)), None);
         Ok(vec![part])
     };
     let sources = || spec.range.iter().chain(&spec.allow_from).cloned().collect();
@@ -57,10 +58,11 @@ pub fn stages(view: &View<'_>, id: &NodeId, spec: &NetworkSpec) -> Result<Vec<Ve
     };
     let mut stages =
         view.all(&[&services, &network, &|| Ok(vec![this.subnet(spec)?]), &firewall, &|| this.peering(is_peered)])?;
-    // The range is made beside the subnet, and the rest of the peering after it.
+    // The range is made beside the subnet, and the rest of the peering after it. The connection is last, so that
+    // the firewall stays when Google refuses to delete that.
     let (mut peering, firewall) = (stages.remove(4), stages.remove(3));
     stages[2].extend(firewall.into_iter().chain(peering.drain(..peering.len().min(1))));
-    stages.push(peering);
+    stages.extend(peering.into_iter().map(|part| vec![part]));
     Ok(stages)
 }
 
@@ -166,7 +168,7 @@ impl Network<'_> {
         } else {
             set(&others)
         };
-        connection.delete = Some(remove).filter(|_| others.len() < items(&all).len());
+        connection.delete = Some(remove).filter(|_| others.len() < items(&all).len() && range.owner == Owner::Ours);
 
         let (address, bits) = (range.at("/address"), range.at("/prefixLength"));
         let source = address.as_str().map_or(UNKNOWN.to_owned(), |address| format!("{address}/{bits}"));

@@ -73,6 +73,8 @@ pub struct Part {
     pub busy: Option<String>,
     /// It holds data that `protect` keeps.
     pub is_protected: bool,
+    /// Its update takes machines away, or makes them anew.
+    pub is_disruptive: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -124,6 +126,7 @@ impl Part {
             is_surplus: false,
             busy: None,
             is_protected: false,
+            is_disruptive: false,
         }
     }
 
@@ -156,6 +159,17 @@ impl Part {
     pub fn busy_while(&mut self, pointer: &str, states: &[&str]) -> &mut Self {
         self.busy = self.at(pointer).as_str().filter(|state| states.contains(state)).map(str::to_lowercase);
         self
+    }
+
+    /// The server's words for one that exists and is not in order.
+    pub fn trouble(&self) -> Option<String> {
+        let is_bad = |state: &Value| {
+            ["ERROR", "RUNNING_WITH_ERROR", "DEGRADED", "STOPPED", "SUSPENDED"].iter().any(|bad| state == bad)
+        };
+        let state = ["/status", "/state"].into_iter().map(|pointer| self.at(pointer)).find(is_bad)?;
+        let said = ["/conditions/0/message", "/statusMessage", "/stateReason"].map(|pointer| plain(&self.at(pointer)));
+        let said = said.iter().find(|said| !said.is_empty()).map(|said| format!(": {said}"));
+        Some(format!("{} is in the state {}{}", self.title, plain(&state), said.unwrap_or_default()))
     }
 
     pub fn differences(&self) -> impl Iterator<Item = &Fact> {

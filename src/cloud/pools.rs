@@ -187,15 +187,18 @@ pub fn parts(cluster: &Cluster<'_>) -> Vec<Part> {
             }
             _ => ("/initialNodeCount", call("setSize", json!({ "nodeCount": hosts }))),
         };
+        let machines = pool.at(pointer).as_u64().unwrap_or(0);
         pool.compare(
             "machines",
             hosts,
-            pool.at(pointer),
+            json!(machines),
             Some(resize).filter(|_| accelerator.hardware != Hardware::Tpu),
         );
         let metadata = &body["config"]["workloadMetadataConfig"];
         let switch = update(&pool, json!({ "workloadMetadataConfig": metadata }));
         pool.field("workload identity", "/config/workloadMetadataConfig/mode", &metadata["mode"], switch);
+        let is_switched = pool.differences().any(|fact| fact.label == "workload identity");
+        pool.is_disruptive = is_switched || machines > hosts.into();
         parts.push(pool);
     }
     let unwanted = items(pools).iter().map(|pool| word(&pool["name"])).filter(|name| name.starts_with(&prefix));

@@ -62,7 +62,9 @@ pub fn marked(view: &View<'_>) -> Result<Vec<(String, String)>> {
                 let address = if *api == Api::Storage {
                     format!("b/{name}")
                 } else {
-                    plain(resource.get("selfLink").unwrap_or(&resource["name"]))
+                    // It may name its project by number.
+                    let own = plain(resource.get("selfLink").unwrap_or(&resource["name"]));
+                    collection.split('/').take(2).chain(own.split('/').skip(2)).collect::<Vec<_>>().join("/")
                 };
                 (format!("{noun} {name}"), address)
             };
@@ -80,16 +82,8 @@ pub fn report(view: &View<'_>, marked: Vec<(String, String)>) -> Vec<String> {
     let (manifest, blind) = (view.project.manifest, View::blind(view.project));
     let nodes = manifest.graph.order().iter().filter(|id| super::may_be_cloud(manifest, id));
     let Ok(stages) = nodes.map(|id| super::stages(&blind, id)).collect::<Result<Vec<_>>>() else { return Vec::new() };
-    // An address may name its project by number.
-    let tail = |address: &str| {
-        address
-            .strip_prefix("projects/")
-            .and_then(|rest| rest.split_once('/'))
-            .map_or(address, |(_, tail)| tail)
-            .to_owned()
-    };
-    let known: BTreeSet<String> = stages.iter().flatten().flatten().map(|part| tail(&part.path)).collect();
-    let strays = marked.into_iter().filter(|(_, address)| !known.contains(&tail(address)));
+    let known: BTreeSet<&String> = stages.iter().flatten().flatten().map(|part| &part.path).collect();
+    let strays = marked.into_iter().filter(|(_, address)| !known.contains(address));
     strays
         .map(|(title, address)| {
             format!("{title} has left the manifest and still exists, as {address}; put it back to `mxb destroy` it")

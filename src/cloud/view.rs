@@ -23,6 +23,8 @@ pub struct View<'a> {
     pub project: &'a Project<'a>,
     /// It asks nobody, and finds nothing.
     pub is_blind: bool,
+    /// It finds nothing inside clusters, so that one whose Kubernetes does not answer can still be deleted.
+    pub is_outside: bool,
     seen: Mutex<HashMap<String, Arc<Lazy<Option<Value>>>>>,
 }
 
@@ -77,11 +79,15 @@ pub fn is_marked(manifest: &Manifest, resource: &Value) -> bool {
 
 impl<'a> View<'a> {
     pub fn new(project: &'a Project<'a>) -> Self {
-        Self { project, is_blind: false, seen: Mutex::default() }
+        Self { project, is_blind: false, is_outside: false, seen: Mutex::default() }
     }
 
     pub fn blind(project: &'a Project<'a>) -> Self {
         Self { is_blind: true, ..Self::new(project) }
+    }
+
+    pub fn outside(project: &'a Project<'a>) -> Self {
+        Self { is_outside: true, ..Self::new(project) }
     }
 
     pub fn once(&self, key: String, read: impl FnOnce() -> Result<Option<Value>>) -> Result<Option<Value>> {
@@ -105,10 +111,10 @@ impl<'a> View<'a> {
         json!({ OWNER_LABEL: mark(self.project.manifest) })
     }
 
-    /// Absent while it is not known.
+    /// Absent while it is not known. Service Usage tells it, and unlike Resource Manager is on in a new project.
     pub fn project_number(&self, project: &str) -> Result<Option<String>> {
-        let found = self.get(Api::CloudResourceManager, &format!("projects/{project}"))?;
-        Ok(found.map(|found| word(&found["name"]).trim_start_matches("projects/").to_owned()))
+        let found = self.get(Api::ServiceUsage, &format!("projects/{project}/services/{}", Api::Compute.service()))?;
+        Ok(found.and_then(|found| word(&found["name"]).split('/').nth(1).map(str::to_owned)))
     }
 
     /// The APIs that a node needs. Others rely on them too, so they stay enabled.

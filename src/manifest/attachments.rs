@@ -16,6 +16,8 @@ use crate::error;
 const LONGEST_CLUSTER: usize = 31;
 /// Compute's limit leaves this much beside the longest ending of a network's parts.
 const LONGEST_OTHER: usize = 47;
+/// Google keeps this many of each subnet.
+const RESERVED_ADDRESSES: u64 = 4;
 
 impl Spec {
     /// Absent for a node that is not in Google Cloud.
@@ -57,11 +59,18 @@ pub fn complete(nodes: &mut BTreeMap<NodeId, Node>, errors: &mut Vec<Error>) {
         else {
             continue;
         };
-        if let Spec::Network(spec) = &network.spec
-            && spec.region != gke.region()
-        {
+        let Spec::Network(spec) = &network.spec else { continue };
+        if spec.region != gke.region() {
             let error = error!("the zone {} is not in {}, the region of {}", gke.zone, spec.region, network.id);
             errors.push(error.at(&node.place).help("correct one of the two"));
+        }
+        let hosts = cluster.scheduling.accelerator.as_ref().map_or(0, |accelerator| u64::from(accelerator.hosts));
+        let machines = hosts * u64::from(cluster.scheduling.slices.unwrap_or(1)) + u64::from(gke.cpu_nodes);
+        let bits = spec.range.as_ref().and_then(|range| range.split_once('/')?.1.parse::<u32>().ok());
+        if bits.is_some_and(|bits| machines + RESERVED_ADDRESSES > 1 << (32 - bits)) {
+            let enough = 32_u32.saturating_sub((machines + RESERVED_ADDRESSES).next_power_of_two().ilog2());
+            let error = error!("the range of {} is too small for {machines} machines", network.id);
+            errors.push(error.at(&node.place).help(format!("make it a /{enough}, or larger")));
         }
     }
     for node in nodes.values_mut() {

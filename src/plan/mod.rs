@@ -163,10 +163,7 @@ fn plan_resources<'a>(
             let Ok(step) = &steps[id] else { continue };
             let is_whole =
                 step.replaces.iter().any(|title| title.starts_with("network ") || title.starts_with("subnet "));
-            let stands = |user: &&NodeId| {
-                cloud::is_cloud(manifest, user)
-                    && resource::plan(&view, user).is_ok_and(|step| step.action != Action::Create)
-            };
+            let stands = |user: &&NodeId| cloud::stands(&view, user);
             if let Some(user) = manifest.graph.dependents(id).filter(|_| is_whole).find(stands) {
                 let error =
                     crate::error!("{} would be replaced, and {user} stands on it", text::list(&step.replaces, 3));

@@ -36,11 +36,14 @@ pub fn plan(view: &View<'_>, id: &NodeId) -> Result<Step> {
         for fact in part.facts.iter().filter(|fact| !fact.wanted.is_null()) {
             step.fields.set(format!("{title}: {}", fact.label), plain(&fact.wanted));
         }
-        step.replaces.extend((need >= Need::Delete).then(|| title.clone()));
+        step.replaces.extend((need >= Need::Delete || part.is_disruptive).then(|| title.clone()));
+        part.trouble().into_iter().for_each(|trouble| project.session.reporter.warn(trouble));
         step.reasons.extend(describe(part, |label| last.get(label).cloned()));
     }
     if cloud::replaces_network(id, &stages) {
         step.reasons.push("all that belongs to the network goes and comes with it".to_owned());
+        let others = stages.iter().flatten().filter(|part| part.found.is_some() && part.delete.is_some());
+        step.replaces.extend(others.filter(|part| part.need() < Need::Delete).map(|part| part.title.clone()));
     }
     // APIs and shared resources may be there before the node itself is.
     let is_new = stages.iter().flatten().all(|part| part.found.is_none() || part.owner == cloud::part::Owner::Shared);

@@ -199,6 +199,26 @@ fn here<'a>(project: &Project<'_>, id: &NodeId, record: Record) -> Result<Attemp
     Ok(Attempt { record, status, remote: None })
 }
 
+/// A workload needs its cluster, its storage and its image for as long as it lasts: a restart may be on a new node.
+pub fn require_unused(project: &Project<'_>, used: &NodeId) -> Result<()> {
+    let is_unfinished =
+        |record: &Record| record.state == State::Running && record.cluster != Cluster::Local.to_string();
+    for id in project.manifest.graph.dependents(used).filter(|id| id.kind == Kind::Run) {
+        if !History::of(project.manifest, id).newest(|_| true)?.as_ref().is_some_and(is_unfinished) {
+            continue;
+        }
+        match latest(project, id) {
+            Ok(Some(Attempt { record, status, .. })) if !status.phase.is_final() => {
+                let help = format!("wait for its end, or stop it with `mxb cancel {id}`");
+                return Err(crate::error!("{id} uses it, and is {} on {}", status.phase, record.cluster).help(help));
+            }
+            Ok(_) => {}
+            Err(error) => project.session.reporter.warn(format!("{id} may still use {used}: {error}")),
+        }
+    }
+    Ok(())
+}
+
 /// Stops an attempt that has not ended.
 pub fn cancel(project: &Project<'_>, id: &NodeId, attempt: &Attempt<'_>) -> Result<()> {
     let (history, mut record) = (History::of(project.manifest, id), attempt.record.clone());

@@ -90,7 +90,9 @@ class Case(unittest.TestCase):
 
     def start(self, *arguments):
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-        return subprocess.Popen([os.environ["MXB"], *arguments], cwd=self.folder, env=self.variables, text=True, **pipes)
+        return subprocess.Popen(
+            [os.environ["MXB"], *arguments], cwd=self.folder, env=self.variables, text=True, **pipes
+        )
 
     def mxb(self, *arguments, code=0, says=()):
         """Its standard output. Each of `says` is somewhere in what it printed."""

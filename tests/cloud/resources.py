@@ -92,7 +92,7 @@ class Cloud:
         self.advance()
         path, _, action = path.replace(NUMBER, "my-project").partition(":")
         if api not in ALWAYS_ON and api not in self.enabled:
-            raise Refusal(403, f"{api}.googleapis.com has not been used in this project before", "SERVICE_DISABLED")
+            raise Refusal(403, f"{api} has not been used in project {NUMBER} before", "SERVICE_DISABLED")
         if path in self.operations:
             return self.operations[path]
         if api in (*ALWAYS_ON, "servicenetworking"):
@@ -109,14 +109,13 @@ class Cloud:
         return sparse({"nextPageToken": str(end) * (end < len(found))}) | ({field: found[start:end]} if found else {})
 
     def cloudresourcemanager(self, verb, path, action, query, body):
-        if action == "testIamPermissions":
-            return sparse({"permissions": [each for each in body["permissions"] if each not in self.lacking]})
-        return {"name": f"projects/{NUMBER}", "projectId": "my-project"}
+        return sparse({"permissions": [each for each in body["permissions"] if each not in self.lacking]})
 
     def serviceusage(self, verb, path, action, query, body):
         api = path.rsplit("/", 1)[1].split(".")[0]
         if verb == "GET":
-            return {"name": path, "state": "ENABLED" if api in self.enabled or api in ALWAYS_ON else "DISABLED"}
+            name = path.replace("my-project", NUMBER)
+            return {"name": name, "state": "ENABLED" if api in self.enabled or api in ALWAYS_ON else "DISABLED"}
         if api in self.enabled:
             return {"name": "operations/noop.DONE_OPERATION", "done": True}
         if any(entry[1] == "serviceusage" and entry[2] == path for entry in self.pending):

@@ -55,7 +55,9 @@ class Server(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), Handler)
         authority = base64.b64encode(Path(os.environ["KUBECONFIG"]).with_name("ca.crt").read_bytes()).decode()
         self.address, self.lock = f"http://127.0.0.1:{self.server_port}", threading.Lock()
-        self.cloud = Cloud(self.address, {"endpoint": "10.77.0.1:6443", "masterAuth": {"clusterCaCertificate": authority}})
+        self.cloud = Cloud(
+            self.address, {"endpoint": "10.77.0.1:6443", "masterAuth": {"clusterCaCertificate": authority}}
+        )
         self.latency, self.token, self.grants, self.tail = 0, TOKEN, [], b""
         self.requests, self.changes, self.faults = [], [], []
         # `before` may raise a Refusal. `after` hears of each change that was accepted, before its answer goes out.

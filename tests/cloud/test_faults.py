@@ -47,6 +47,27 @@ class Faults(Case):
         self.refuses("doctor", says=["ask for roles/lustre.admin"])
         self.mxb("apply", "--yes", code=1, says=["roles/lustre.admin"])
 
+    def test_an_api_that_is_off_in_the_paying_project_is_no_absence(self):
+        def deny(request):
+            if request["api"] == "lustre":
+                raise Refusal(403, "Lustre has not been used in project payer before", "SERVICE_DISABLED")
+
+        self.write(f"{NETWORK}{LUSTRE}protect = false")
+        self.converge()
+        self.server.before = deny
+        self.refuses("destroy", "--yes", "storage.disk", says=["enable lustre.googleapis.com"])
+        self.edit("[network.net]", "[network.net]\nmtu = 8896")
+        self.refuses("apply", "--yes", "--allow-delete", "network.net", says=["storage.disk stands on it"])
+
+    def test_a_cluster_in_trouble_is_reported_and_can_be_destroyed(self):
+        self.write(f'{CLUSTER}accelerator = "v6e-8"')
+        self.converge()
+        self.cloud.find("container", "c-np-0").update(status="RUNNING_WITH_ERROR", statusMessage="lack of capacity")
+        self.mxb("plan", says=["pool c-np-0 is in the state RUNNING_WITH_ERROR: lack of capacity"])
+        self.cloud.find("container", "/c")["endpoint"] = "127.0.0.1:1"
+        self.mxb("destroy", "--yes")
+        self.assertEqual(self.cloud.things, {})
+
     def test_an_interrupted_destroy_is_taken_up_again(self):
         self.write(f"{NETWORK}{LUSTRE}protect = false")
         self.converge()

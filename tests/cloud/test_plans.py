@@ -60,8 +60,38 @@ class Plans(Case):
         self.edit("[storage.disk]\nexisting", "[storage.disk]\nadopt")
         self.converge()
         self.assertEqual(self.cloud.find("lustre", "/disk")["labels"], {"mxb-owner": "other"})
+        self.mxb("destroy", "--yes", says=["storage.disk stays"])
         self.edit("net-subnet", "absent")
         self.refuses("plan", says=["subnet absent is declared as existing, and does not exist"])
+
+    def test_a_network_stays_under_storage_that_is_not_ours(self):
+        self.write(NETWORK + LUSTRE)
+        self.converge()
+        self.write(f"{NETWORK}{LUSTRE}existing = true")
+        self.mxb("destroy", "--yes", says=["network.net stays, because storage.disk stands on it"])
+        self.assertEqual(len(self.cloud.things), 6)
+
+    def test_machines_go_only_with_consent_and_never_from_under_a_run(self):
+        run = STORES.replace("mounts =", "#").replace('"true"', '"true"\nnode-selector.absent = "yes"')
+        self.write(f'{CLUSTER}accelerator = "l4-1"\nslices = 2\ncapacity = "flex-start"{run}')
+        self.converge("cluster.c")
+        self.edit("flex-start", "on-demand")
+        self.converge("cluster.c", options=["--allow-delete"])
+        self.assertNotIn("admissionChecksStrategy", kubernetes("clusterqueue", "cluster-queue")["spec"])
+        self.mxb("apply", "--yes", "--detach", "run.r")
+        self.edit("slices = 2", "slices = 1")
+        self.refuses("apply", "--yes", "--allow-delete", "cluster.c", says=["run.r uses it"])
+        self.mxb("cancel", "r")
+        self.refuses("apply", "--yes", "cluster.c", says=["pool c-np-0", "--allow-delete"])
+        self.converge("cluster.c", options=["--allow-delete"])
+
+    def test_what_would_fail_after_it_is_paid_for_is_refused(self):
+        self.write(f'{NETWORK}{CLUSTER}network = "net"\naccelerator = "v6e-256"\nslices = 4')
+        self.refuses("plan", says=["too small for 262 machines", "/23"])
+        self.write(CLUSTER)
+        self.converge()
+        self.write(f"{CLUSTER}existing = true{STORES}")
+        self.refuses("plan", "cluster.c", says=["has the add-on gcs false"])
 
     def test_what_has_left_the_manifest_is_reported_from_every_page(self):
         others = [NETWORK.replace('project.name = "demo"', "").replace(".net]", f".n{n}]") for n in range(4)]
@@ -72,6 +102,8 @@ class Plans(Case):
         self.mxb("plan", "--exit-code", says=[f"network n{n} has left the manifest" for n in range(4)])
         self.converge()
         self.assertEqual(len(self.cloud.things), 15)
+        self.edit("my-project", "next-project")
+        self.mxb("plan", says=["network net has left the manifest and still exists, as projects/my-project/"])
 
     def test_a_saved_plan_is_refused_once_anything_has_moved(self):
         self.write(NETWORK)

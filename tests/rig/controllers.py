@@ -188,7 +188,7 @@ def step():
 while True:
     try:
         step()
-    except (AssertionError, OSError, http.client.HTTPException):
+    except (AssertionError, OSError, ValueError, http.client.HTTPException):
         traceback.print_exc()
         connection.close()
     time.sleep(0.4)

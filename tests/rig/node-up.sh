@@ -49,6 +49,8 @@ containerRuntimeEndpoint: unix:///run/containerd/containerd.sock
 containerLogMaxSize: 4Gi
 cgroupDriver: cgroupfs
 cgroupsPerQOS: false
+# Without a cgroup for each pod, kubelet can crash while it looks for one to resize.
+featureGates: {InPlacePodVerticalScaling: false}
 enforceNodeAllocatable: []
 failSwapOn: false
 oomScoreAdj: 0

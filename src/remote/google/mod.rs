@@ -124,9 +124,23 @@ impl Google<'_> {
     pub fn get(&self, api: Api, path: &str) -> Result<Option<Value>> {
         match self.send(api, &Method::GET, path, None).context(|| format!("cannot read {path}"))? {
             Ok(found) => Ok(Some(found)),
-            Err(problem) if problem.is_absence() => Ok(None),
+            Err(problem) if problem.is_missing() || self.is_off(api, path, &problem)? => Ok(None),
             Err(problem) => Err(problem.into_error().within(format!("cannot read {path}"))),
         }
+    }
+
+    /// An API that is off in the project that pays for the request says nothing of the one that was asked about.
+    fn is_off(&self, api: Api, path: &str, problem: &Problem) -> Result<bool> {
+        if !problem.is_disabled() || api == Api::ServiceUsage {
+            return Ok(false);
+        }
+        let project_of = |path: &str| Some(path.split_once("projects/")?.1.split('/').next()?.to_owned());
+        let Some(project) = project_of(path) else { return Ok(self.tokens.quota_project().is_none()) };
+        let service = self.get(Api::ServiceUsage, &format!("projects/{project}/services/{}", api.service()))?;
+        let service = service.unwrap_or_default();
+        // One that has just been enabled still says that it is off.
+        let mut names = project_of(word(&service["name"])).into_iter().chain([project]);
+        Ok(service["state"] != "ENABLED" || names.any(|name| problem.names(&name)))
     }
 
     /// Waits for the operation that a request to `path` has answered with, if that is one.

@@ -64,13 +64,8 @@ impl Problem {
         self.status == Some(StatusCode::FORBIDDEN) && self.says(&["service_disabled", "accessnotconfigured"])
     }
 
-    /// An API that is off in the project that pays for the request says nothing of the one that was asked about.
-    pub(super) fn is_absence(&self) -> bool {
-        let is_about_quota = self.says(&["quota project"]);
-        self.is_missing()
-            || (self.is_disabled()
-                && !is_about_quota
-                && !matches!(self.api, Api::ServiceUsage | Api::CloudResourceManager))
+    pub(super) fn names(&self, project: &str) -> bool {
+        self.says(&[&format!("project {project} "), &format!("projects/{project}\"")])
     }
 
     pub fn is_missing(&self) -> bool {

@@ -8,6 +8,7 @@ use crate::base::error::{Error, Result};
 use crate::base::report::Reporter;
 use crate::base::text;
 use crate::error;
+use crate::manifest::spec::{Mount, Product};
 use crate::remote::kubernetes::{Client, items, word};
 use crate::run::job::{Job, Origin};
 
@@ -80,7 +81,10 @@ impl Site {
         for (at, mount) in &job.spec.mounts {
             let Origin::Claim(name) = job.origin_of(at, mount)? else { continue };
             let read_only = job.manifest.volume(mount)?.read_only;
-            claims.push(Claim { name: name.to_owned(), at: at.clone(), read_only, is_fuse: false });
+            let storage =
+                if let Mount::Storage(id) = &mount.value { job.manifest.storage(id)?.managed.as_ref() } else { None };
+            let is_fuse = storage.is_some_and(|storage| matches!(storage.product, Product::Bucket));
+            claims.push(Claim { name: name.to_owned(), at: at.clone(), read_only, is_fuse });
         }
         Ok(Self {
             namespace: cluster.and_then(|cluster| cluster.namespace.clone()),
