@@ -42,7 +42,7 @@ def kubernetes(*arguments):
 
 
 def guide():
-    """The recipe. Its mock workload is a shell script on the rig's base and registry, which are all that is in reach."""
+    """The recipe, with a shell script for its mock workload, on the rig's base and registry."""
     text = (REPOSITORY / "recipes/ironwood-lustre.toml").read_text()
     for real, own in [
         ('project = { description = "The Google Cloud project" }', 'project = "my-project"'),
