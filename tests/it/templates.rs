@@ -223,7 +223,7 @@ fn every_recipe_is_a_template_that_loads_in_a_new_folder() {
 #[test]
 fn the_smallest_template_runs() {
     let project = Project::new("");
-    project.index.add(Wheel::new("numpy", "2").file("numpy/__init__.py", "__version__ = '2'"));
+    project.index.add(Wheel::new("numpy", "2"));
     project.mxb("init -f hello.toml --template hello").ok();
     project.mxb("-f hello.toml apply").ok().says(&["hello from numpy"]);
 }

@@ -250,7 +250,7 @@ push = '$BASIC_REGISTRY/job'"
   export DOCKER_CONFIG=$PWD/logins
   boxed crane auth login "$BASIC_REGISTRY" -u "$REGISTRY_USER" -p "$REGISTRY_PASSWORD"
   mxb apply run.private --yes --detach
-  wait_for 90 says private pulling 'no basic auth credentials'
+  wait_for 90 says private pulling '401 Unauthorized'
   mxb cancel private
 }
 
