@@ -10,9 +10,10 @@ from workspace import MANIFEST, REPOSITORY, Workspace, empty
 
 ROUNDS = 5
 LATENCY = "0.1"
-LARGE = (
-    '[cluster.large]\nkind = "gke"\nproject = "my-project"\nzone = "us-east5-b"\naccelerator = "v6e-256"\nslices = 40\n'
-)
+LARGE = """
+project.name = "large"
+cluster.large = { kind = "gke", project = "my-project", zone = "us-east5-b", accelerator = "v6e-256", slices = 40 }
+"""
 
 
 def compare(workspace: Workspace, rounds: int) -> Iterator[Comparison]:

@@ -5,8 +5,9 @@ use serde_json::{Value, json};
 use super::Invocation;
 use super::arguments::Destroy;
 use super::output::lines;
-use crate::base::error::{Class, Context, Result};
+use crate::base::error::{Class, Context, Error, Result};
 use crate::base::text;
+use crate::cloud::strays::{self, Strays};
 use crate::cloud::view::View;
 use crate::cloud::{self, converge};
 use crate::error;
@@ -23,9 +24,11 @@ struct Doomed<'a> {
     removals: Vec<Removal<'a>>,
     /// What goes, in words.
     titles: Vec<String>,
+    /// Why an image could not be looked up. That must not keep a cluster running.
+    failure: Option<Error>,
 }
 
-/// The nodes that are named, and all that are meant, the last to be made first.
+/// The nodes that are named without a glob, and all that are meant, the last to be made first.
 fn choose(manifest: &Manifest, targets: &[String]) -> Result<(Vec<NodeId>, Vec<NodeId>)> {
     let can_go = |id: &NodeId| id.kind == Kind::Image || cloud::may_be_cloud(manifest, id);
     // A bare name that a run shares with its image can only mean the image here.
@@ -35,8 +38,9 @@ fn choose(manifest: &Manifest, targets: &[String]) -> Result<(Vec<NodeId>, Vec<N
             .map_or(target.clone(), |id| id.to_string())
     };
     let found = manifest.find_all(&targets.iter().map(qualify).collect::<Vec<_>>())?;
-    let (named, meant) =
-        if targets.is_empty() { (Vec::new(), manifest.graph.closure(&found)) } else { (found.clone(), found) };
+    let is_spelt_out = |id: &&NodeId| targets.iter().any(|target| *target == id.to_string() || *target == id.name);
+    let named = found.iter().filter(is_spelt_out).cloned().collect();
+    let meant = if targets.is_empty() { manifest.graph.closure(&found) } else { found };
     let is_attached = |id: &NodeId| matches!(&manifest.node(id).spec, Spec::Attachment(attachment) if meant.contains(&attachment.storage) || meant.contains(&attachment.cluster));
     let nodes: Vec<NodeId> = manifest
         .graph
@@ -57,7 +61,7 @@ fn choose(manifest: &Manifest, targets: &[String]) -> Result<(Vec<NodeId>, Vec<N
 
 fn survey<'a>(project: &'a Project<'a>, named: &[NodeId], nodes: &'a [NodeId]) -> Result<Vec<Doomed<'a>>> {
     let (manifest, view, mut doomed) = (project.manifest, View::new(project), Vec::<Doomed<'a>>::new());
-    let outside = View::outside(project);
+    let (outside, strays) = (View::outside(project), Strays::report(&view, strays::marked(&view)?));
     let removable = |view, id: &NodeId| {
         cloud::stages(view, id).map(|stages| cloud::removable(stages).into_iter().rev().flatten().collect::<Vec<_>>())
     };
@@ -70,8 +74,13 @@ fn survey<'a>(project: &'a Project<'a>, named: &[NodeId], nodes: &'a [NodeId]) -
     for id in nodes {
         if id.kind == Kind::Image {
             let last = Applied::read(project, id).map(|applied| applied.outputs.identity.output);
-            let removals = destroy::find(project, id, last).context(|| id)?;
-            doomed.push(Doomed { id, titles: removals.iter().map(ToString::to_string).collect(), removals });
+            let is_absent = |other: &NodeId| other.kind == Kind::Repository && !cloud::stands(&view, other);
+            let found = match manifest.graph.dependencies(id).any(is_absent) && manifest.image(id)?.load.is_empty() {
+                true => Ok(Vec::new()),
+                false => destroy::find(project, id, last).context(|| id),
+            };
+            let (failure, removals) = (found.as_ref().err().cloned(), found.unwrap_or_default());
+            doomed.push(Doomed { id, titles: removals.iter().map(ToString::to_string).collect(), removals, failure });
             continue;
         }
         let own = removable(view_of(id), id).context(|| id)?;
@@ -83,8 +92,8 @@ fn survey<'a>(project: &'a Project<'a>, named: &[NodeId], nodes: &'a [NodeId]) -
                     .help(format!("to delete it, set `protect = false`, and name it: `mxb destroy {id}`"))
             });
         let stays = |user: &&NodeId| doomed.iter().all(|gone| gone.id != *user || gone.titles.is_empty());
-        if let Some(user) = manifest.graph.dependents(id).filter(stays).find(|user| cloud::stands(view_of(user), user))
-        {
+        let user = manifest.graph.dependents(id).filter(stays).find(|user| cloud::stands(view_of(user), user));
+        if let Some(user) = user.map(ToString::to_string).as_deref().or(strays.on(manifest, id)) {
             obstacle.get_or_insert(error!("{user} stands on it").help(format!("destroy {user} first, or with it")));
         }
         match obstacle.filter(|_| !own.is_empty()) {
@@ -93,6 +102,7 @@ fn survey<'a>(project: &'a Project<'a>, named: &[NodeId], nodes: &'a [NodeId]) -
             None => doomed.push(Doomed {
                 id,
                 removals: Vec::new(),
+                failure: None,
                 titles: own.into_iter().map(|part| part.title).collect(),
             }),
         }
@@ -116,7 +126,7 @@ pub fn run(invocation: &Invocation<'_>, arguments: &Destroy) -> Result<()> {
     if !arguments.yes && doomed.iter().any(|node| !node.titles.is_empty()) {
         invocation.confirm(&format!("This deletes:\n{}", describe(&doomed, "  ")), "nothing was deleted")?;
     }
-    for Doomed { id, removals, titles } in &mut doomed {
+    for Doomed { id, removals, titles, .. } in &mut doomed {
         removals.iter().try_for_each(|removal| removal.carry_out(&project)).context(|| &id)?;
         if id.kind != Kind::Image {
             let kept = if titles.is_empty() { Vec::new() } else { converge::destroy(&project, id).context(|| &id)? };
@@ -127,12 +137,17 @@ pub fn run(invocation: &Invocation<'_>, arguments: &Destroy) -> Result<()> {
             Applied::forget(&project, id);
         }
     }
+    let failures = Error::all(doomed.iter().filter_map(|node| node.failure.clone()).collect());
+    if failures.is_err() && doomed.iter().all(|node| node.titles.is_empty()) {
+        return failures;
+    }
     let text = || {
         Some(describe(&doomed, "deleted ")).filter(|text| !text.is_empty()).unwrap_or("Nothing to delete.\n".to_owned())
     };
-    let node = |Doomed { id, titles, .. }: &Doomed<'_>| {
+    let node = |Doomed { id, titles, failure, .. }: &Doomed<'_>| {
         let (action, status) = if titles.is_empty() { ("none", "cached") } else { ("delete", "ok") };
+        let status = if failure.is_some() { "failed" } else { status };
         json!({ "id": id, "action": action, "reasons": titles, "outputs": {}, "status": status })
     };
-    invocation.output.print(text, || json!({ "nodes": doomed.iter().map(node).collect::<Value>() }))
+    invocation.output.print(text, || json!({ "nodes": doomed.iter().map(node).collect::<Value>() })).and(failures)
 }

@@ -77,7 +77,6 @@ pub fn plan(invocation: &Invocation<'_>, arguments: &Plan) -> Result<ExitCode> {
                 (Action::Create, "to create"),
                 (Action::Update, "to update"),
                 (Action::Replace, "to replace"),
-                (Action::Delete, "to delete from"),
                 (Action::None, "up to date"),
             ],
         );

@@ -4,7 +4,7 @@ use reqwest::Method;
 use serde_json::{Value, json};
 
 use super::gke::Cluster;
-use super::part::{Owner, Part, Request, named, without_nulls};
+use super::part::{Need, Owner, Part, Request, named, without_nulls};
 use super::view::{Subject, View, description, is_marked};
 use crate::base::accelerator::{Accelerator, Hardware};
 use crate::base::error::Result;
@@ -160,6 +160,7 @@ pub fn parts(cluster: &Cluster<'_>) -> Vec<Part> {
         let mut default = part(DEFAULT_POOL, &default_body(cluster));
         let resize = update(&default, json!({ "machineType": cluster.gke.cpu_machine }));
         default.field("cpu-machine", "/config/machineType", &cluster.gke.cpu_machine, resize).owner = Owner::Ours;
+        default.is_disruptive = default.need() == Need::Update;
         parts.push(default);
     }
     for (index, (accelerator, _, hosts)) in

@@ -4,13 +4,23 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use super::part::plain;
+use super::part::{Owner, plain};
 use super::view::{Subject, View, is_marked};
 use crate::base::error::Result;
+use crate::error;
 use crate::manifest::spec::Spec;
+use crate::manifest::{Kind, Manifest, NodeId};
 use crate::remote::google::Api;
 use crate::remote::kubernetes::{items, with_query, word};
 use crate::store::files;
+
+#[derive(Clone)]
+pub struct Marked {
+    title: String,
+    address: String,
+    /// The name of the network that it is on, for what is not part of one.
+    network: Option<String>,
+}
 
 /// An API, a collection, the field that holds its items, and what they are.
 type Listing = (Api, String, &'static str, &'static str);
@@ -34,9 +44,9 @@ fn listings(project: &str, region: &str) -> Vec<Listing> {
     ]
 }
 
-/// The marked resources of the projects and regions that the manifest names, or has named in this folder: each with its address.
+/// The marked resources of the projects and regions that the manifest names, or has named in this folder.
 /// What cannot be listed is passed over, since this only informs.
-pub fn marked(view: &View<'_>) -> Result<Vec<(String, String)>> {
+pub fn marked(view: &View<'_>) -> Result<Vec<Marked>> {
     let (manifest, path) = (view.project.manifest, view.project.manifest.state_folder().join("places.json"));
     let mut places: BTreeSet<(String, String)> = files::read_json(&path).unwrap_or_default();
     for (id, subject) in manifest.graph.order().iter().filter_map(|id| Some((id, Subject::of(manifest, id).ok()?))) {
@@ -66,7 +76,9 @@ pub fn marked(view: &View<'_>) -> Result<Vec<(String, String)>> {
                     let own = plain(resource.get("selfLink").unwrap_or(&resource["name"]));
                     collection.split('/').take(2).chain(own.split('/').skip(2)).collect::<Vec<_>>().join("/")
                 };
-                (format!("{noun} {name}"), address)
+                let network = resource.get("network").unwrap_or(&resource["networks"][0]["network"]).as_str();
+                let network = network.filter(|_| *api != Api::Compute).and_then(|path| path.rsplit('/').next());
+                Marked { title: format!("{noun} {name}"), address, network: network.map(str::to_owned) }
             };
             found.extend(items(&current[field]).iter().filter(|resource| is_marked(manifest, resource)).map(describe));
             let next = current["nextPageToken"].as_str().filter(|token| !token.is_empty());
@@ -77,16 +89,53 @@ pub fn marked(view: &View<'_>) -> Result<Vec<(String, String)>> {
     Ok(view.project.session.http.pool.map(&Vec::from_iter(listings), list)?.concat())
 }
 
-/// The warnings for those of `marked` that no node has. Nothing can be said while a node lacks a var.
-pub fn report(view: &View<'_>, marked: Vec<(String, String)>) -> Vec<String> {
-    let (manifest, blind) = (view.project.manifest, View::blind(view.project));
-    let nodes = manifest.graph.order().iter().filter(|id| super::may_be_cloud(manifest, id));
-    let Ok(stages) = nodes.map(|id| super::stages(&blind, id)).collect::<Result<Vec<_>>>() else { return Vec::new() };
-    let known: BTreeSet<&String> = stages.iter().flatten().flatten().map(|part| &part.path).collect();
-    let strays = marked.into_iter().filter(|(_, address)| !known.contains(address));
-    strays
-        .map(|(title, address)| {
-            format!("{title} has left the manifest and still exists, as {address}; put it back to `mxb destroy` it")
-        })
-        .collect()
+/// Those of the marked resources that no node has.
+pub struct Strays(Vec<Marked>);
+
+fn project_of(address: &str) -> Option<&str> {
+    address.strip_prefix("projects/")?.split('/').next()
+}
+
+impl Strays {
+    /// Warns of each. Nothing can be said while a node lacks a var.
+    pub fn report(view: &View<'_>, mut marked: Vec<Marked>) -> Self {
+        if marked.is_empty() {
+            return Self(marked);
+        }
+        let (manifest, blind) = (view.project.manifest, View::blind(view.project));
+        let nodes = manifest.graph.order().iter().filter(|id| super::may_be_cloud(manifest, id));
+        let stages = nodes.map(|id| super::stages(&blind, id)).collect::<Result<Vec<_>>>();
+        let Ok(stages) = stages else { return Self(Vec::new()) };
+        let known: BTreeSet<&String> = stages.iter().flatten().flatten().map(|part| &part.path).collect();
+        marked.retain(|each| !known.contains(&each.address));
+        for Marked { title, address, .. } in &marked {
+            let warning = format!("{title} has left the manifest and still exists, as {address}");
+            view.project.session.reporter.warn(format!("{warning}; put it back to `mxb destroy` it"));
+        }
+        Self(marked)
+    }
+
+    /// The title of one that stands on the node, if that is a network.
+    pub fn on(&self, manifest: &Manifest, id: &NodeId) -> Option<&str> {
+        let network = Subject::of(manifest, id).ok().filter(|_| id.kind == Kind::Network)?;
+        let stands = |each: &&Marked| {
+            each.network.as_deref() == Some(network.name) && project_of(&each.address) == Some(network.project)
+        };
+        self.0.iter().find(stands).map(|each| each.title.as_str())
+    }
+
+    /// Nothing moves to another zone or region. Making it there would leave the first behind, with its data and its bill.
+    pub fn refuse_move(&self, view: &View<'_>, id: &NodeId) -> Result<()> {
+        let stages = if self.0.is_empty() { Vec::new() } else { super::stages(view, id)? };
+        for part in stages.iter().flatten().filter(|part| part.found.is_none() && part.owner == Owner::Ours) {
+            let is_twin =
+                |each: &&Marked| each.title == part.title && project_of(&each.address) == project_of(&part.path);
+            if let Some(old) = self.0.iter().find(is_twin) {
+                let error = error!("{} is at {}, and cannot move to {}", part.title, old.address, part.path);
+                let help = "undo the change and destroy it first; or for a second one, choose another `name`";
+                return Err(error.at(&view.project.manifest.node(id).place).help(help));
+            }
+        }
+        Ok(())
+    }
 }

@@ -40,7 +40,12 @@ impl Node {
 }
 
 /// Checks what only shows between nodes, and gives each storage its claim.
-pub fn complete(nodes: &mut BTreeMap<NodeId, Node>, errors: &mut Vec<Error>) {
+pub fn complete(nodes: &mut BTreeMap<NodeId, Node>, is_named: bool, errors: &mut Vec<Error>) {
+    let is_managed = |node: &&Node| node.spec.identity().is_some_and(|identity| !identity.existing);
+    if let Some(node) = nodes.values().find(is_managed).filter(|_| !is_named) {
+        let error = error!("{} is marked as ours with the project's name, and there is none", node.id).at(&node.place);
+        errors.push(error.help("under `[project]`, add a `name` that nobody else in this Google Cloud project uses"));
+    }
     for node in nodes.values() {
         let Some(identity) = node.spec.identity().filter(|identity| !identity.existing) else { continue };
         let is_bucket = matches!(&node.spec, Spec::Storage(spec) if spec.managed.as_ref().is_some_and(|managed| matches!(managed.product, Product::Bucket)));

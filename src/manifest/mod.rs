@@ -132,7 +132,10 @@ impl Manifest {
             .find(|part| !part.is_empty())
             .unwrap_or("maxtext")
             .to_owned();
-        let name = project.name.unwrap_or_else(|| stem.clone());
+        let (is_named, name) = (
+            project.name.as_ref().is_some_and(|name| !name.trim().is_empty()),
+            project.name.unwrap_or_else(|| stem.clone()),
+        );
         let date = host.now.strftime("%Y-%m-%d").to_string();
         let mut builder = nodes::Builder::new(&vars, &name, &date, errors);
         for kind in Kind::ALL {
@@ -144,7 +147,7 @@ impl Manifest {
         let nodes::Builder { mut nodes, groups, mut errors, .. } = builder;
         let section = document.get("xla-flags").or(document.get("xla_flags")).map(|entry| &entry.value);
         flags::resolve(&mut nodes, &flags::read(section, &vars, &name, &mut errors), &mut errors);
-        attachments::complete(&mut nodes, &mut errors);
+        attachments::complete(&mut nodes, is_named, &mut errors);
         attachments::attach(&mut nodes);
         let graph = Graph::new(&nodes, &mut errors);
         links::unify_platforms(&mut nodes, graph.order(), &mut errors);

@@ -16,6 +16,7 @@ use crate::base::digest::{Digest, Fields};
 use crate::base::error::{Context, Error, Result};
 use crate::base::pool::locked;
 use crate::base::text;
+use crate::cloud::strays::Strays;
 use crate::cloud::view::View;
 use crate::cloud::{self, strays};
 use crate::image;
@@ -36,7 +37,6 @@ pub enum Action {
     Update,
     /// Deletes a resource, or stops a run, and makes it anew.
     Replace,
-    Delete,
 }
 
 #[derive(Debug, Clone, Copy, Default)]
@@ -154,26 +154,11 @@ fn plan_resources<'a>(
         let marked = looks_around.then(|| scope.spawn(|| strays::marked(&view)));
         let mut steps: HashMap<_, _> =
             session.http.pool.map(&nodes, |id| Ok((*id, resource::plan(&view, id))))?.into_iter().collect();
-        if let Some(marked) = marked {
-            let marked = marked.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
-            strays::report(&view, marked).iter().for_each(|stray| session.reporter.warn(stray));
-        }
-        // What stands on a resource that is replaced cannot be planned, and would keep it from being deleted.
+        let marked = marked.map(|marked| marked.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
+        let strays = Strays::report(&view, marked.transpose()?.unwrap_or_default());
         for id in &nodes {
-            let Ok(step) = &steps[id] else { continue };
-            let is_whole =
-                step.replaces.iter().any(|title| title.starts_with("network ") || title.starts_with("subnet "));
-            let stands = |user: &&NodeId| cloud::stands(&view, user);
-            if let Some(user) = manifest.graph.dependents(id).filter(|_| is_whole).find(stands) {
-                let error =
-                    crate::error!("{} would be replaced, and {user} stands on it", text::list(&step.replaces, 3));
-                steps.insert(
-                    id,
-                    Err(error
-                        .at(&manifest.node(id).place)
-                        .help(format!("undo the change, or `mxb destroy {user}` first"))),
-                );
-            }
+            let vetted = steps[id].as_ref().map_or(Ok(()), |step| resource::vet_beside(&view, step, &strays));
+            steps.extend(vetted.err().map(|error| (*id, Err(error))));
         }
         Ok(steps)
     })

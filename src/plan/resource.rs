@@ -6,9 +6,12 @@ use super::outputs::{self, Outputs};
 use super::{Action, Applied, Step};
 use crate::base::digest::Fields;
 use crate::base::error::Result;
+use crate::base::text;
 use crate::cloud::part::{Need, Part, plain};
+use crate::cloud::strays::Strays;
 use crate::cloud::view::View;
 use crate::cloud::{self, inside};
+use crate::error;
 use crate::manifest::{Kind, NodeId};
 
 fn shown(value: &Value) -> String {
@@ -49,8 +52,12 @@ pub fn plan(view: &View<'_>, id: &NodeId) -> Result<Step> {
     let is_new = stages.iter().flatten().all(|part| part.found.is_none() || part.owner == cloud::part::Owner::Shared);
     step.action = match worst {
         Need::None => Action::None,
-        Need::Replace => Action::Replace,
-        Need::Delete => Action::Delete,
+        // A cluster stays itself when its pools come and go.
+        Need::Replace
+            if id.kind != Kind::Cluster || step.replaces.iter().any(|title| title.starts_with("cluster ")) =>
+        {
+            Action::Replace
+        }
         _ if is_new => Action::Create,
         _ => Action::Update,
     };
@@ -59,6 +66,20 @@ pub fn plan(view: &View<'_>, id: &NodeId) -> Result<Step> {
         (worst > Need::Wait, Some(step.fields.key("resource/1")), observed.key("observed/1"));
     step.outputs = (step.action == Action::None).then(|| outputs_of(view, id, &stages)).transpose()?;
     Ok(step)
+}
+
+/// Fails for a step that the resources around it rule out.
+pub fn vet_beside(view: &View<'_>, step: &Step, strays: &Strays) -> Result<()> {
+    let (manifest, id) = (view.project.manifest, &step.id);
+    strays.refuse_move(view, id)?;
+    if !step.replaces.iter().any(|title| title.starts_with("network ") || title.starts_with("subnet ")) {
+        return Ok(());
+    }
+    let user = manifest.graph.dependents(id).find(|user| cloud::stands(view, user)).map(ToString::to_string);
+    user.as_deref().or(strays.on(manifest, id)).map_or(Ok(()), |user| {
+        let error = error!("{} would be replaced, and {user} stands on it", text::list(&step.replaces, 3));
+        Err(error.at(&manifest.node(id).place).help(format!("undo the change, or destroy {user} first")))
+    })
 }
 
 /// `last` gives what a field was last applied as.

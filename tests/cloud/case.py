@@ -12,7 +12,6 @@ from server import Server
 
 REPOSITORY = Path(__file__).parents[2]
 NETWORK = """
-project.name = "demo"
 [network.net]
 project = "my-project"
 region = "us-central1"
@@ -46,7 +45,7 @@ def guide():
     text = (REPOSITORY / "recipes/ironwood-lustre.toml").read_text()
     for real, own in [
         ('project = { description = "The Google Cloud project" }', 'project = "my-project"'),
-        ('git = "https://github.com/AI-Hypercomputer/xpk.git", rev = "v1.16.0"', 'path = "xpk"'),
+        ('git = "https://github.com/AI-Hypercomputer/xpk.git", rev = "v1.13.1"', 'path = "xpk"'),
         ("python:3.12-slim", "127.0.0.1:5000/debian:base"),
         ("${{ vars.region }}-docker.pkg.dev/${{ vars.project }}/ironwood/mock", "127.0.0.1:5000/mock"),
         ('"python3", "/xpk', '"bash", "/xpk'),
@@ -78,7 +77,8 @@ class Case(unittest.TestCase):
         kubectl("delete", "pvc,pv", "-l", "mxb-owner")
 
     def write(self, text):
-        (self.folder / "maxtext.toml").write_text(text)
+        is_named = "project.name" in text or "[project]" in text
+        (self.folder / "maxtext.toml").write_text(text if is_named else f'project.name = "demo"\n{text}')
 
     def edit(self, old, new):
         text = (self.folder / "maxtext.toml").read_text()

@@ -69,7 +69,19 @@ class Plans(Case):
         self.converge()
         self.write(f"{NETWORK}{LUSTRE}existing = true")
         self.mxb("destroy", "--yes", says=["network.net stays, because storage.disk stands on it"])
+        self.write(NETWORK)
+        self.mxb("destroy", "--yes", says=["disk has left the manifest", "because Lustre instance disk stands on it"])
         self.assertEqual(len(self.cloud.things), 6)
+
+    def test_data_survives_a_new_zone_a_glob_and_a_registry_that_is_down(self):
+        image = '\n[image.i]\nbase = "127.0.0.1:5000/debian:base"\npush = "127.0.0.1:1/image"'
+        self.write(f"{NETWORK}{LUSTRE}protect = false{CLUSTER}{image}")
+        self.converge("storage.disk", "cluster.c")
+        self.edit('"us-central1-c"\ncapacity', '"us-central1-a"\ncapacity')
+        self.refuses("apply", "--yes", "--allow-delete", "storage.disk", says=["cannot move to"])
+        self.edit("us-central1-a", "us-central1-c")
+        self.mxb("destroy", "--yes", "*", code=1, says=["storage.disk stays", "deleted cluster.c", "image.i"])
+        self.assertEqual({api for api, _ in self.cloud.things}, {"compute", "lustre"})
 
     def test_machines_go_only_with_consent_and_never_from_under_a_run(self):
         run = STORES.replace("mounts =", "#").replace('"true"', '"true"\nnode-selector.absent = "yes"')
@@ -82,19 +94,25 @@ class Plans(Case):
         self.edit("slices = 2", "slices = 1")
         self.refuses("apply", "--yes", "--allow-delete", "cluster.c", says=["run.r uses it"])
         self.mxb("cancel", "r")
+        self.mxb("plan", "cluster.c", says=["update cluster.c", "machines 2 -> 1"])
         self.refuses("apply", "--yes", "cluster.c", says=["pool c-np-0", "--allow-delete"])
         self.converge("cluster.c", options=["--allow-delete"])
 
     def test_what_would_fail_after_it_is_paid_for_is_refused(self):
         self.write(f'{NETWORK}{CLUSTER}network = "net"\naccelerator = "v6e-256"\nslices = 4')
         self.refuses("plan", says=["too small for 262 machines", "/23"])
+        (self.folder / "maxtext.toml").write_text(f'{CLUSTER}version = "banana"')
+        self.refuses("plan", says=["is not a version of GKE", "add a `name` that nobody else"])
         self.write(CLUSTER)
         self.converge()
+        self.write(f'{CLUSTER}cpu-machine = "n1-standard-8"')
+        self.refuses("apply", "--yes", says=["pool default-pool", "--allow-delete"])
+        self.converge(options=["--allow-delete"])
         self.write(f"{CLUSTER}existing = true{STORES}")
         self.refuses("plan", "cluster.c", says=["has the add-on gcs false"])
 
     def test_what_has_left_the_manifest_is_reported_from_every_page(self):
-        others = [NETWORK.replace('project.name = "demo"', "").replace(".net]", f".n{n}]") for n in range(4)]
+        others = [NETWORK.replace(".net]", f".n{n}]") for n in range(4)]
         self.write(NETWORK + "".join(others))
         self.converge()
         self.write(NETWORK)

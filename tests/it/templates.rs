@@ -49,7 +49,7 @@ impl World {
         publish_releases(&project.index);
         publish_bases(&registry);
         for name in JAX {
-            nightly.add_versions(name, &["0.13.0.dev20260101", NIGHTLY, "0.13.0.dev20260103"]);
+            nightly.add_versions(name, &["0.8.1.dev20251104", "0.13.0.dev20260101", NIGHTLY, "0.13.0.dev20260103"]);
         }
         libtpu.add_versions("libtpu", &["0.0.60.dev20260101+nightly", NIGHTLY_LIBTPU]);
         libtpu.change(|page| page.without_hashes = true);
@@ -156,15 +156,20 @@ fn with_local_repositories(project: &Project, mut text: String) -> String {
         let name = address.split('/').nth(4).unwrap().split(['.', '@']).next().unwrap();
         let repository = Repository::new(project.outside(name));
         let stand_in = if name == "maxtext" {
+            let generated = "flax>=0.12\njax>=0.7\njaxlib>=0.7\nlibtpu>=0.0.24\n";
             let files = [
                 ("requirements.txt", "jax>=0.4.30\norbax\n"),
                 ("constraints_gpu.txt", "jax==0.4.38\njax-cuda12-plugin==0.4.38\ntransformer-engine==1.13.0+e5edd6c\n"),
                 ("requirements_with_jax_stable_stack.txt", "orbax\n"),
                 ("MaxText/train.py", "from MaxText import pyconfig\n"),
                 ("MaxText/configs/base.yml", ""),
+                ("generated_requirements/tpu-requirements.txt", generated),
+                ("dependencies/requirements/generated_requirements/tpu-requirements.txt", generated),
             ];
             repository.commit(TIME, &files);
-            repository.git(&["tag", "tpu-recipes-v0.1.2"]);
+            for tag in ["tpu-recipes-v0.1.2", "maxtext-tutorial-v1.0.0", "maxtext-tutorial-v1.3.0"] {
+                repository.git(&["tag", tag]);
+            }
             repository.url()
         } else {
             commit_package(&repository, if name == "tunix" { "google-tunix" } else { name });
@@ -442,4 +447,24 @@ fn mixtral_renders_what_the_guides_benchmark_runner_call_expands_to() {
     }
     assert!(variable(container, "XLA_FLAGS").is_null());
     assert_eq!([&replicated["replicas"], &replicated["template"]["spec"]["parallelism"]], [1, 64]);
+}
+
+#[test]
+fn the_ironwood_workloads_have_the_guides_pins_and_mount_lustre() {
+    let world = World::new("ironwood-lustre");
+    world.libtpu.add_versions("libtpu", &["0.0.28.dev20251104+nightly", "0.0.31.dev20251119+nightly"]);
+    JAX[..2].iter().for_each(|name| world.project.index.add_versions(name, &["0.8.1"]));
+    let releases = Server::new(|request| Reply::file(request, b"{}"));
+    let mut command = world.project.command(&["render", "--var=project=p", "run.generic", "run.llama"]);
+    let rendered = Ran::of(command.env("MXB_RELEASE_MIRROR", releases.url())).ok().json();
+    world.holds("generic", &[("jax", "0.8.1.dev20251104"), ("libtpu", "0.0.28.dev20251104+nightly"), ("flax", "0.12")]);
+    world.holds("llama", &[("jax", "0.8.1"), ("libtpu", "0.0.31.dev20251119+nightly")]);
+    let jobsets: Vec<_> = rendered.as_array().unwrap().iter().filter(|each| each["kind"] == "JobSet").collect();
+    assert_eq!(jobsets.len(), 2);
+    for container in jobsets.iter().map(|jobset| container(jobset)) {
+        assert!(container["args"].as_array().unwrap().contains(&json!("base_output_directory=/lustre-data")));
+        assert!(container["volumeMounts"].to_string().contains("/lustre-data"));
+    }
+    let llama = jobsets.iter().find(|jobset| jobset.to_string().contains("model_name=llama3.1-70b")).unwrap();
+    assert_eq!(variable(container(llama), "LIBTPU_INIT_ARGS").as_str().unwrap().split(' ').count(), 15);
 }

@@ -255,7 +255,7 @@ impl Gke {
                 .and_then(|item| word(item, "-", "e2-standard-16"))
                 .unwrap_or("e2-standard-16".to_owned()),
             cpu_nodes: reader.get("cpu-nodes").and_then(|item| item.number(1..=1000)).unwrap_or(6),
-            version: reader.get("version").and_then(|item| word(item, "-.", "1.34.1-gke.1829001")),
+            version: reader.get("version").and_then(gke_version),
             addons: reader.each("addons", |item| item.choice(&["lustre", "gcs", "filestore"])),
             exclusions: reader.named("exclusions", |name, item| Some((name.value, exclusion(item)?))),
             jobset: release("jobset-version", JOBSET),
@@ -266,6 +266,17 @@ impl Gke {
 
     pub fn region(&self) -> &str {
         self.zone.rsplit_once('-').map_or(&self.zone, |(region, _)| region)
+    }
+}
+
+fn gke_version(item: Item<'_>) -> Option<String> {
+    let text = word(item, "-.", "1.34.1-gke.1829001")?;
+    let parts: Vec<&str> = text.split("-gke.").flat_map(|part| part.split('.')).collect();
+    match parts.len() > 1 && parts.iter().all(|part| part.parse::<u32>().is_ok()) {
+        true => Some(text),
+        false => item.fail(
+            error!("`{text}` is not a version of GKE").help("write one such as \"1.34\" or \"1.34.1-gke.1829001\""),
+        ),
     }
 }
 
