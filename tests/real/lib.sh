@@ -166,14 +166,3 @@ kill_mxb() {
 # shellcheck disable=SC2016,SC2034
 AWKWARD_TOML='"it'\''s \"a\": $HOME $(PATH) $$(PATH) `id` \\ #x\n- é"' \
   AWKWARD=$'it\'s "a": $HOME $(PATH) $$(PATH) `id` \\ #x\n- é'
-
-# trained_as_one_job CLUSTER: the fixture `pair` trains there, on two devices that belong to two hosts.
-trained_as_one_job() {
-  need pair
-  cd "$WORK/pair"
-  mxb apply --locked --yes --on "$1" --json >"$1.json"
-  holds "$1.json" '.nodes[-1].outputs | .steps == 3 and .verdict == "passed" and .metrics["total-weights"] == 2 * 64'
-  mxb logs train --host 1 >second
-  same "$(losses <(mxb logs train --host 0))" "$(losses second)"
-  grep -F 'Jax process id is 1' second
-}

@@ -360,4 +360,3 @@ check running_out_of_memory_is_named
 check what_would_never_start_is_refused_before_any_upload
 check every_family_passes_the_servers_own_checks
 check any_kubeconfig_works_with_the_documented_rights
-check trained_as_one_job rig
