@@ -9,6 +9,7 @@ pub mod lines;
 pub mod platform;
 pub mod pool;
 pub mod process;
+pub mod reference;
 pub mod report;
 pub mod requirement;
 pub mod secret;

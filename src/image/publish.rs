@@ -42,9 +42,8 @@ fn expand(project: &Project<'_>, name: &Placed<Name>) -> Result<Reference> {
     })?;
     let path =
         format!("{}/{}", google_project.replace(':', "/"), name.reference.repository().trim_start_matches("library/"));
-    let invalid =
-        |_| error!("`gcr.io/{path}` is not an image reference").at(&name.place).help("check the project's id");
-    format!("gcr.io/{path}").parse().map_err(invalid)
+    let invalid = || error!("`gcr.io/{path}` is not an image reference").at(&name.place).help("check the project's id");
+    crate::base::reference::parse(&format!("gcr.io/{path}")).ok_or_else(invalid)
 }
 
 pub fn destinations<'a>(project: &'a Project<'a>, spec: &ImageSpec) -> Result<Vec<Destination<'a>>> {

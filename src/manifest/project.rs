@@ -64,7 +64,7 @@ pub fn shared_cache(host: &Host, written: Option<Result<Reference>>) -> Option<R
         None => written,
         Some("none") => None,
         Some(given) => {
-            let reference = given.parse().ok().filter(|_| given.contains('/'));
+            let reference = crate::base::reference::parse(given).filter(|_| given.contains('/'));
             Some(reference.ok_or_else(|| {
                 error!("MXB_SHARED_CACHE is not a repository").help("set it to HOST/PATH, or to `none`")
             }))

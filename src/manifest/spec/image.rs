@@ -166,7 +166,7 @@ fn arguments(item: Item<'_>) -> Option<Vec<String>> {
 
 pub fn reference(item: Item<'_>) -> Option<Reference> {
     let written = item.text()?;
-    written.trim().parse().ok().or_else(|| {
+    crate::base::reference::parse(written.trim()).or_else(|| {
         let help =
             "write [HOST/]NAME[:TAG], with NAME in lower case and a TAG of up to 128 letters, digits, `.`, `-` and `_`";
         item.fail(error!("`{written}` is not an image reference").help(help))

@@ -36,7 +36,8 @@ struct Progress {
 }
 
 pub fn has_whole_log(folder: &Path) -> bool {
-    files::read_json::<Progress>(&folder.join(PROGRESS)).is_some_and(|progress| progress.is_whole)
+    folder.join(crate::run::record::LOG).exists()
+        && files::read_json::<Progress>(&folder.join(PROGRESS)).is_some_and(|progress| progress.is_whole)
 }
 
 /// Since when the cluster has been out of reach.
