@@ -22,7 +22,7 @@ def compare(workspace: Workspace, rounds: int) -> Iterator[Comparison]:
         ("the guide's stack", guide, ["--var=project=my-project", "storage.lustre.ironwood", "repository.ironwood"]),
         ("40 slices of v6e-256", LARGE, []),
     ]
-    python, script = REPOSITORY / "target/xpk/bin/python", REPOSITORY / "tests/cloud/server.py"
+    python, script = REPOSITORY / "target/schemas/bin/python", REPOSITORY / "tests/cloud/server.py"
     with started(workspace.folder, "debian-base.sh", "k8s-up.sh", "gke-up.sh") as rig:
         for title, text, targets in cases:
             project = empty(workspace.folder / "cloud")

@@ -28,5 +28,7 @@ uv=$(sed -n 's/^resolver = "uv \(.*\)"$/\1/p' "$REPOSITORY/lockfiles/maxtext.loc
 MAMBA_ROOT_PREFIX=$TOOLS.mamba micromamba create -q -y -p "$TOOLS" --override-channels -c conda-forge crane "uv=$uv" \
   kubernetes-{server,node,client}=1.34.3 etcd coredns actionlint
 python3 -m venv "$XPK"
-"$XPK/bin/pip" install -q --disable-pip-version-check xpk==1.16.0 google-api-python-client==2.204.1 google-cloud-lustre==0.4.3
+"$XPK/bin/pip" install -q --disable-pip-version-check xpk==1.16.0
+python3 -m venv "$SCHEMAS"
+"$SCHEMAS/bin/pip" install -q --disable-pip-version-check google-api-python-client==2.204.1 google-cloud-lustre==0.4.3
 MAMBA_ROOT_PREFIX=$TOOLS.mamba micromamba create -q -y -p "$GCLOUD" --override-channels -c conda-forge google-cloud-sdk=588.0.0

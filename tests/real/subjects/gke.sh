@@ -18,7 +18,7 @@ clear_cluster() {
 cloud() {
   need cluster
   "$RIG/gke-up.sh"
-  boxed PYTHONPATH="$REPOSITORY/tests/cloud" "$XPK/bin/python" -B -m unittest "$1"
+  boxed PYTHONPATH="$REPOSITORY/tests/cloud" "$SCHEMAS/bin/python" -B -m unittest "$1"
 }
 
 the_guide() {
