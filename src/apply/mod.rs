@@ -150,7 +150,7 @@ impl Outcome {
         }
     }
 
-    fn goes_on(&self) -> bool {
+    pub fn goes_on(&self) -> bool {
         self.outputs.as_ref().is_some_and(|outputs| outputs.values["state"] == "running")
     }
 

@@ -74,8 +74,7 @@ fn survey<'a>(project: &'a Project<'a>, named: &[NodeId], nodes: &'a [NodeId]) -
     for id in nodes {
         if id.kind == Kind::Image {
             let last = Applied::read(project, id).map(|applied| applied.outputs.identity.output);
-            let is_absent = |other: &NodeId| other.kind == Kind::Repository && !cloud::stands(&view, other);
-            let found = match manifest.graph.dependencies(id).any(is_absent) && manifest.image(id)?.load.is_empty() {
+            let found = match cloud::absent_repository(&view, id).is_some() && manifest.image(id)?.load.is_empty() {
                 true => Ok(Vec::new()),
                 false => destroy::find(project, id, last).context(|| id),
             };

@@ -109,10 +109,7 @@ pub fn run(invocation: &Invocation<'_>, arguments: &Targets) -> Result<()> {
         findings.push((id.to_string(), found));
     }
     for id in nodes.iter().filter(|id| id.kind == Kind::Image) {
-        let awaited = manifest.graph.dependencies(id).filter(|other| other.kind == Kind::Repository).find(|other| {
-            cloud::stages(&View::new(&project), other)
-                .is_ok_and(|stages| stages.iter().flatten().any(|part| part.found.is_none()))
-        });
+        let awaited = cloud::absent_repository(&View::new(&project), id);
         for destination in publish::destinations(&project, manifest.image(id)?)? {
             let found = match awaited {
                 Some(repository) => Ok(format!("{repository} is not created yet")),

@@ -27,9 +27,7 @@ fn fate_of(outcome: &Outcome) -> Fate {
     match (&outcome.error, outcome.status) {
         (Some(error), _) => Fate::Failed(message(error)),
         (None, Status::Skipped) => Fate::Skipped(outcome.reasons.join(", ")),
-        _ if outcome.outputs.as_ref().is_some_and(|outputs| outputs.values["state"] == "running") => {
-            Fate::Skipped("it is still running".to_owned())
-        }
+        _ if outcome.goes_on() => Fate::Skipped("it is still running".to_owned()),
         _ => Fate::Passed,
     }
 }

@@ -219,7 +219,7 @@ fn result(outcome: &Outcome) -> String {
                 .unwrap_or_default();
             format!("{name}, {}, {}{uploaded}", count("layers"), text::size(number("size")))
         }
-        Kind::Run if values["state"] == "running" => {
+        Kind::Run if outcome.goes_on() => {
             let name = values["workload"].as_str().map(|name| format!(" as {name}")).unwrap_or_default();
             format!("goes on{name}; see `mxb status` and `mxb logs -f {}`", outcome.id)
         }

@@ -3,7 +3,8 @@
 use reqwest::Method;
 use serde_json::{Value, json};
 
-use super::part::{Owner, Part, Request, UNKNOWN};
+use super::part::{Owner, Part, Request, Role, UNKNOWN};
+use super::queues::XPK_ACCOUNT;
 use super::view::{OWNER_LABEL, Subject, View, mark};
 use super::{inside, storage};
 use crate::base::error::Result;
@@ -106,7 +107,7 @@ fn grant(view: &View<'_>, bucket: &Subject<'_>, project: &str, namespace: &str, 
     );
     let number = view.project_number(project)?.unwrap_or(UNKNOWN.to_owned());
     let pool = format!("projects/{number}/locations/global/workloadIdentityPools/{project}.svc.id.goog");
-    let member = json!(format!("principal://iam.googleapis.com/{pool}/subject/ns/{namespace}/sa/xpk-sa"));
+    let member = json!(format!("principal://iam.googleapis.com/{pool}/subject/ns/{namespace}/sa/{XPK_ACCOUNT}"));
     // The policy goes back whole, with its conditions and its etag.
     let mut policy = view.get(Api::Storage, &format!("{path}?optionsRequestedPolicyVersion=3"))?.unwrap_or_default();
     let found = items(&policy["bindings"])
@@ -121,6 +122,6 @@ fn grant(view: &View<'_>, bucket: &Subject<'_>, project: &str, namespace: &str, 
         found,
         Request::google(Api::Storage, Method::PUT, path, policy),
     );
-    part.fixed("role", "/role", role);
+    part.fixed("role", "/role", role).role = Role::Setting;
     Ok(part)
 }

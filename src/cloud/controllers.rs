@@ -18,7 +18,7 @@ use crate::manifest::spec::Gke;
 use crate::project::Project;
 use crate::remote::download::Expected;
 use crate::remote::http::Address;
-use crate::remote::kubernetes::{Client, items, word};
+use crate::remote::kubernetes::{Client, items, root_of, word};
 use crate::session::Session;
 use crate::store::Blob;
 
@@ -132,12 +132,7 @@ pub fn install(
         }
         let (version, kind) = (word(&object["apiVersion"]), word(&object["kind"]));
         if !kinds.contains_key(version) {
-            kinds.insert(
-                version.to_owned(),
-                client
-                    .get(&format!("/{}/{version}", if version == "v1" { "api" } else { "apis" }))?
-                    .unwrap_or_default(),
-            );
+            kinds.insert(version.to_owned(), client.get(&root_of(version))?.unwrap_or_default());
         }
         let resource = items(&kinds[version]["resources"])
             .iter()

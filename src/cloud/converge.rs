@@ -4,7 +4,7 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use super::part::{Need, Owner, Part, Request};
+use super::part::{Need, Part, Request, Role};
 use super::view::View;
 use super::{controllers, inside};
 use crate::base::error::{Class, Error, Result};
@@ -39,9 +39,7 @@ fn send(project: &Project<'_>, id: &NodeId, part: &Part, request: &Request, verb
             Ok(Sent::NotYet(problem.into_error()))
         }
         _ if problem.is_missing() && verb == "Deleting" => Ok(Sent::Done),
-        _ if problem.is_in_use() && part.owner == Owner::Shared && part.title.starts_with("workload policy") => {
-            Ok(Sent::Kept)
-        }
+        _ if problem.is_in_use() && part.role == Role::Policy => Ok(Sent::Kept),
         _ => Err(problem.explain(super::zone_of(project.manifest, id))),
     };
     let sent = match request {
@@ -166,7 +164,7 @@ pub fn apply(project: &Project<'_>, id: &NodeId, may_remove: &[String]) -> Resul
                 .help("run `mxb plan` again"));
         }
         // A network can be deleted only after all that stands on it.
-        if super::replaces_network(id, &stages) {
+        if super::replaces(&stages, Role::Network) {
             return Ok(last_to_delete(stages));
         }
         let stage =

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use reqwest::Method;
 use serde_json::{Map, Value, json};
 
-use super::part::{Part, Request};
+use super::part::{Part, Request, Role};
 use super::view::{Subject, View};
 use super::{controllers, network, pools, queues};
 use crate::base::digest::Digest;
@@ -138,6 +138,7 @@ impl<'a> Cluster<'a> {
             "/subnetwork",
             &body["subnetwork"],
         );
+        part.role = Role::Cluster;
         // One whose creation has failed can only be deleted.
         part.compare("status", "RUNNING", json!((part.at("/status") == "ERROR").then_some("ERROR")), None);
         let call = |verb: &str, body: Value| Request::google(api, Method::POST, format!("{}:{verb}", self.path), body);

@@ -10,7 +10,7 @@ use crate::base::error::{Context, Result};
 use crate::error;
 use crate::manifest::NodeId;
 use crate::project::Project;
-use crate::remote::kubernetes::{Access, Client, word};
+use crate::remote::kubernetes::{Access, Client, root_of, word};
 
 /// Absent for a GKE cluster that does not answer yet.
 fn access(view: &View<'_>, id: &NodeId) -> Result<Option<Access>> {
@@ -66,7 +66,7 @@ pub fn get(view: &View<'_>, cluster: &NodeId, path: &str) -> Result<Option<Value
 pub fn path_of(object: &Value, plural: &str) -> String {
     let (version, metadata) = (word(&object["apiVersion"]), &object["metadata"]);
     let scope = metadata["namespace"].as_str().map(|namespace| format!("/namespaces/{namespace}")).unwrap_or_default();
-    format!("/{}/{version}{scope}/{plural}/{}", if version == "v1" { "api" } else { "apis" }, word(&metadata["name"]))
+    format!("{}{scope}/{plural}/{}", root_of(version), word(&metadata["name"]))
 }
 
 /// Objects of well-known kinds, each with the fields that matter: a label, a JSON pointer, and whether it can change.

@@ -10,12 +10,12 @@ pub mod inside;
 mod network;
 pub mod part;
 mod pools;
-mod queues;
+pub mod queues;
 mod storage;
 pub mod strays;
 pub mod view;
 
-use part::{Need, Owner, Part, Request, plain};
+use part::{Need, Owner, Part, Request, Role, plain};
 use view::View;
 
 use crate::base::error::{Error, Result};
@@ -65,21 +65,25 @@ pub fn stages(view: &View<'_>, id: &NodeId) -> Result<Vec<Vec<Part>>> {
     Ok(stages)
 }
 
-pub fn replaces_network(id: &NodeId, stages: &[Vec<Part>]) -> bool {
-    id.kind == Kind::Network && stages.get(1).into_iter().flatten().any(|part| part.need() == Need::Replace)
+pub fn replaces(stages: &[Vec<Part>], role: Role) -> bool {
+    stages.iter().flatten().any(|part| part.role == role && part.need() == Need::Replace)
 }
 
 /// Whether a node holds on to what it depends on, whoever owns it. One that cannot be read is taken to.
 pub fn stands(view: &View<'_>, id: &NodeId) -> bool {
-    let is_loose =
-        |part: &Part| ["API ", "workload policy", "grant on"].iter().any(|noun| part.title.starts_with(noun));
+    let is_loose = |part: &Part| matches!(part.role, Role::Setting | Role::Policy);
     let is_gone = |stages: Vec<Vec<Part>>| stages.iter().flatten().all(|part| part.found.is_none() || is_loose(part));
     may_be_cloud(view.project.manifest, id) && !stages(view, id).is_ok_and(is_gone)
 }
 
+/// A repository that an image is pushed to, and that does not exist.
+pub fn absent_repository<'a>(view: &View<'a>, image: &NodeId) -> Option<&'a NodeId> {
+    view.project.manifest.graph.dependencies(image).find(|other| other.kind == Kind::Repository && !stands(view, other))
+}
+
 /// The resources that `destroy` would delete, by stage. What is inside a cluster goes with it.
 pub fn removable(stages: Vec<Vec<Part>>) -> Vec<Vec<Part>> {
-    let is_cluster = |stage: &Vec<Part>| stage.iter().any(|part| part.title.starts_with("cluster "));
+    let is_cluster = |stage: &Vec<Part>| stage.iter().any(|part| part.role == Role::Cluster);
     let end = stages.iter().position(is_cluster).map_or(stages.len(), |position| position + 1);
     let is_removable = |part: &Part| part.found.is_some() && part.delete.is_some() && part.owner != Owner::Theirs;
     let stages = stages.into_iter().take(end).map(|stage| stage.into_iter().filter(is_removable).collect::<Vec<_>>());

@@ -3,7 +3,7 @@
 use reqwest::Method;
 use serde_json::{Value, json};
 
-use super::part::{Owner, Part, Request, UNKNOWN};
+use super::part::{Owner, Part, Request, Role, UNKNOWN};
 use super::view::{Subject, View, description};
 use crate::base::error::Result;
 use crate::manifest::spec::{NetworkSpec, Product};
@@ -45,7 +45,7 @@ pub fn stages(view: &View<'_>, id: &NodeId, spec: &NetworkSpec) -> Result<Vec<Ve
             json!({ "autoCreateSubnetworks": false, "mtu": spec.mtu, "routingConfig": { "routingMode": "REGIONAL" } });
         let mut part = this.part("network", "global/networks", name, body)?;
         part.compare("mtu", spec.mtu, json!(part.at("/mtu").as_u64().unwrap_or(DEFAULT_MTU)), None);
-        Ok(vec![part])
+        Ok(vec![Part { role: Role::Network, ..part }])
     };
     let sources = || spec.range.iter().chain(&spec.allow_from).cloned().collect();
     let firewall = || match this.subject.identity.existing {
@@ -99,7 +99,7 @@ impl Network<'_> {
             old.zip(new).is_some_and(|((old, old_bits), (new, bits))| bits >= old_bits && old >> bits == new >> bits);
         let expand = Request::google(Api::Compute, Method::POST, format!("{}/expandIpCidrRange", part.path), body);
         part.compare("range", &spec.range, part.at("/ipCidrRange"), grows.then_some(expand));
-        Ok(part)
+        Ok(Part { role: Role::Subnet, ..part })
     }
 
     fn firewall(&self, purpose: &str, allowed: Vec<Value>, sources: Vec<String>) -> Result<Part> {

@@ -56,6 +56,20 @@ pub enum Owner {
     Shared,
 }
 
+/// What a part is to the others, where that matters.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    Plain,
+    Network,
+    Subnet,
+    /// The later stages are inside it.
+    Cluster,
+    /// A workload policy, which stays for as long as any cluster uses it.
+    Policy,
+    /// An enabled API, or a grant. It outlasts its node.
+    Setting,
+}
+
 pub struct Part {
     /// Such as `subnet my-subnet`.
     pub title: String,
@@ -63,6 +77,7 @@ pub struct Part {
     pub path: String,
     pub found: Option<Value>,
     pub owner: Owner,
+    pub role: Role,
     /// Absent for what must exist, and for what is no longer wanted.
     pub create: Option<Request>,
     /// Absent for what stays, or goes with something else.
@@ -120,6 +135,7 @@ impl Part {
             path,
             found,
             owner: Owner::Shared,
+            role: Role::Plain,
             create,
             delete: None,
             facts,

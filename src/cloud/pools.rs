@@ -4,7 +4,7 @@ use reqwest::Method;
 use serde_json::{Value, json};
 
 use super::gke::Cluster;
-use super::part::{Need, Owner, Part, Request, named, without_nulls};
+use super::part::{Need, Owner, Part, Request, Role, named, without_nulls};
 use super::view::{Subject, View, description, is_marked};
 use crate::base::accelerator::{Accelerator, Hardware};
 use crate::base::error::Result;
@@ -59,6 +59,7 @@ pub fn policy(view: &View<'_>, subject: &Subject<'_>, spec: &ClusterSpec, gke: &
         (collection, body),
     )?;
     part.fixed("topology", "/workloadPolicy/acceleratorTopology", &accelerator.topology).owner = Owner::Shared;
+    part.role = Role::Policy;
     part.delete.take_if(|_| !part.found.as_ref().is_some_and(|found| is_marked(manifest, found)));
     Ok(vec![part])
 }

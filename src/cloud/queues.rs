@@ -10,6 +10,8 @@ use crate::base::accelerator::Hardware;
 use crate::base::error::Result;
 use crate::manifest::spec::Capacity;
 
+pub const XPK_QUEUE: &str = "multislice-queue";
+pub const XPK_ACCOUNT: &str = "xpk-sa";
 const KUEUE: &str = "kueue.x-k8s.io/v1beta2";
 const PRIORITIES: [(&str, u32); 5] =
     [("very-low", 100), ("low", 250), ("medium", 500), ("high", 750), ("very-high", 1000)];
@@ -35,7 +37,7 @@ pub fn parts(cluster: &Cluster<'_>) -> Result<Vec<Part>> {
     };
     let mut objects: Vec<Wanted> = PRIORITIES.map(priority).into();
     objects.push((object("v1", "Namespace", namespace, None, json!({})), Vec::new()));
-    objects.push((object("v1", "ServiceAccount", "xpk-sa", Some(namespace), json!({})), Vec::new()));
+    objects.push((object("v1", "ServiceAccount", XPK_ACCOUNT, Some(namespace), json!({})), Vec::new()));
     let (kind, reservation) = match capacity {
         Capacity::OnDemand => ("ON_DEMAND", None),
         Capacity::Spot => ("SPOT", None),
@@ -98,7 +100,7 @@ pub fn parts(cluster: &Cluster<'_>) -> Result<Vec<Part>> {
         ];
         objects.push((object(KUEUE, "ClusterQueue", "cluster-queue", None, json!({ "spec": queue })), fields));
         let local = json!({ "spec": { "clusterQueue": "cluster-queue" } });
-        objects.push((object(KUEUE, "LocalQueue", "multislice-queue", Some(namespace), local), Vec::new()));
+        objects.push((object(KUEUE, "LocalQueue", XPK_QUEUE, Some(namespace), local), Vec::new()));
     }
     inside::parts(cluster.view, cluster.subject.id, &objects)
 }

@@ -45,10 +45,11 @@ fn listings(project: &str, region: &str) -> Vec<Listing> {
 }
 
 /// The marked resources of the projects and regions that the manifest names, or has named in this folder.
-/// What cannot be listed is passed over, since this only informs.
+/// What cannot be listed is passed over, so that a right to list is not needed.
 pub fn marked(view: &View<'_>) -> Result<Vec<Marked>> {
     let (manifest, path) = (view.project.manifest, view.project.manifest.state_folder().join("places.json"));
     let mut places: BTreeSet<(String, String)> = files::read_json(&path).unwrap_or_default();
+    let remembered = places.len();
     for (id, subject) in manifest.graph.order().iter().filter_map(|id| Some((id, Subject::of(manifest, id).ok()?))) {
         let location = match &manifest.node(id).spec {
             Spec::Network(spec) => Some(spec.region.as_str()),
@@ -62,7 +63,9 @@ pub fn marked(view: &View<'_>) -> Result<Vec<Marked>> {
     if places.is_empty() {
         return Ok(Vec::new());
     }
-    view.project.state_folder().and_then(|_| files::write_json(&path, &places))?;
+    if places.len() > remembered {
+        view.project.state_folder().and_then(|_| files::write_json(&path, &places))?;
+    }
     let listings: BTreeSet<Listing> = places.iter().flat_map(|(project, region)| listings(project, region)).collect();
     let list = |(api, collection, field, noun): &Listing| {
         let (mut found, mut page) = (Vec::new(), view.get(*api, collection));

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use reqwest::Method;
 use serde_json::{Value, json};
 
-use super::part::{Owner, Part, Request};
+use super::part::{Owner, Part, Request, Role};
 use crate::base::digest::Digest;
 use crate::base::error::Result;
 use crate::base::pool::{Lazy, locked};
@@ -123,7 +123,7 @@ impl<'a> View<'a> {
             let path = format!("projects/{}/services/{}", subject.project, api.service());
             let found = self.get(Api::ServiceUsage, &path)?.filter(|service| service["state"] == "ENABLED");
             let enable = Request::google(Api::ServiceUsage, Method::POST, format!("{path}:enable"), json!({}));
-            Ok(Part::new(format!("API {}", api.service()), path, found, enable))
+            Ok(Part { role: Role::Setting, ..Part::new(format!("API {}", api.service()), path, found, enable) })
         };
         self.project.session.http.pool.map(if subject.identity.existing { &[] } else { apis }, service)
     }

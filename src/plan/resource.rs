@@ -7,7 +7,7 @@ use super::{Action, Applied, Step};
 use crate::base::digest::Fields;
 use crate::base::error::Result;
 use crate::base::text;
-use crate::cloud::part::{Need, Part, plain};
+use crate::cloud::part::{Need, Part, Role, plain};
 use crate::cloud::strays::Strays;
 use crate::cloud::view::View;
 use crate::cloud::{self, inside};
@@ -43,7 +43,7 @@ pub fn plan(view: &View<'_>, id: &NodeId) -> Result<Step> {
         part.trouble().into_iter().for_each(|trouble| project.session.reporter.warn(trouble));
         step.reasons.extend(describe(part, |label| last.get(label).cloned()));
     }
-    if cloud::replaces_network(id, &stages) {
+    if cloud::replaces(&stages, Role::Network) {
         step.reasons.push("all that belongs to the network goes and comes with it".to_owned());
         let others = stages.iter().flatten().filter(|part| part.found.is_some() && part.delete.is_some());
         step.replaces.extend(others.filter(|part| part.need() < Need::Delete).map(|part| part.title.clone()));
@@ -53,11 +53,7 @@ pub fn plan(view: &View<'_>, id: &NodeId) -> Result<Step> {
     step.action = match worst {
         Need::None => Action::None,
         // A cluster stays itself when its pools come and go.
-        Need::Replace
-            if id.kind != Kind::Cluster || step.replaces.iter().any(|title| title.starts_with("cluster ")) =>
-        {
-            Action::Replace
-        }
+        Need::Replace if id.kind != Kind::Cluster || cloud::replaces(&stages, Role::Cluster) => Action::Replace,
         _ if is_new => Action::Create,
         _ => Action::Update,
     };
@@ -72,7 +68,8 @@ pub fn plan(view: &View<'_>, id: &NodeId) -> Result<Step> {
 pub fn vet_beside(view: &View<'_>, step: &Step, strays: &Strays) -> Result<()> {
     let (manifest, id) = (view.project.manifest, &step.id);
     strays.refuse_move(view, id)?;
-    if !step.replaces.iter().any(|title| title.starts_with("network ") || title.starts_with("subnet ")) {
+    let stages = if step.action == Action::Replace { cloud::stages(view, id)? } else { Vec::new() };
+    if !cloud::replaces(&stages, Role::Network) && !cloud::replaces(&stages, Role::Subnet) {
         return Ok(());
     }
     let user = manifest.graph.dependents(id).find(|user| cloud::stands(view, user)).map(ToString::to_string);

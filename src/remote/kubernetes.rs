@@ -164,6 +164,11 @@ impl Connection {
     }
 }
 
+/// The path of an API version, such as `v1` or `batch/v1`.
+pub fn root_of(version: &str) -> String {
+    format!("/{}/{version}", if version == "v1" { "api" } else { "apis" })
+}
+
 /// `path`, with these parameters.
 pub fn with_query(path: &str, parameters: &[(&str, &str)]) -> String {
     let query = url::form_urlencoded::Serializer::new(String::new()).extend_pairs(parameters).finish();
@@ -220,7 +225,7 @@ impl<'a> Client<'a> {
 
     /// The path of a collection in the namespace, such as `batch/v1` and `jobs`.
     pub fn path(&self, version: &str, plural: &str) -> String {
-        format!("/{}/{version}/namespaces/{}/{plural}", if version == "v1" { "api" } else { "apis" }, self.namespace())
+        format!("{}/namespaces/{}/{plural}", root_of(version), self.namespace())
     }
 
     fn request(&self, method: &Method, path: &str) -> Result<(http::request::Builder, Option<Secret>)> {

@@ -12,6 +12,7 @@ use super::metrics::Summary;
 use crate::base::digest::{Digest, Fields};
 use crate::base::error::{Context, Error, Result};
 use crate::error;
+use crate::manifest::spec::Cluster;
 use crate::manifest::{Manifest, NodeId};
 use crate::project::Project;
 use crate::store::files::{self, FileLock};
@@ -156,7 +157,7 @@ impl Record {
 
     /// True, too, if no cluster is named.
     pub fn is_on(&self, cluster: Option<&str>) -> bool {
-        cluster.is_none_or(|cluster| cluster.trim_start_matches("cluster.") == self.cluster)
+        cluster.is_none_or(|cluster| Cluster::named(cluster) == Cluster::named(&self.cluster))
     }
 
     pub fn workload_name(&self) -> Option<&str> {

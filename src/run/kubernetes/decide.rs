@@ -59,9 +59,9 @@ impl Remote<'_> {
             .cloned();
         let mut others = Vec::new();
         for record in records.into_iter().filter(|record| record.state == State::Running) {
-            others.push((self.observe(&record)?, record));
+            let status = self.observe(&record)?;
+            others.push((record, status));
         }
-        let mut others: Vec<_> = others.into_iter().map(|(status, record)| (record, status)).collect();
         let own = others
             .iter()
             .position(|(record, _)| same.as_ref().is_some_and(|same| same.workload_name() == record.workload_name()));

@@ -55,6 +55,8 @@ struct Open {
     is_skipping: bool,
     /// The pod had ended before the stream was opened, so its end is the log's.
     is_last: bool,
+    /// It tells this stream's pieces from those of one that was given up.
+    opened: Instant,
     heard: Instant,
 }
 
@@ -65,8 +67,6 @@ pub struct Streams<'a> {
     open: HashMap<String, Open>,
     sender: mpsc::Sender<((String, Instant), Piece)>,
     receiver: mpsc::Receiver<((String, Instant), Piece)>,
-    /// When each open stream was opened, which tells its pieces from those of one that was given up.
-    opened: HashMap<String, Instant>,
 }
 
 impl Open {
@@ -105,7 +105,7 @@ impl Open {
 impl<'a> Streams<'a> {
     pub fn new(remote: &'a Remote<'a>, cursors: HashMap<String, Cursor>) -> Self {
         let (sender, receiver) = mpsc::channel(PIECES_IN_FLIGHT);
-        Self { remote, cursors, open: HashMap::new(), sender, receiver, opened: HashMap::new() }
+        Self { remote, cursors, open: HashMap::new(), sender, receiver }
     }
 
     /// Opens the logs that have more to give. A host's pods are read one after the other.
@@ -127,10 +127,19 @@ impl<'a> Streams<'a> {
             let (path, now) = (self.remote.log_path(pod, &parameters), Instant::now());
             let _stream = self.remote.client.stream(&path, (pod.uid.clone(), now), self.sender.clone())?;
             let (host, lines, replayed) = (pod.host, Lines::default(), cursor.last);
-            self.opened.insert(pod.uid.clone(), now);
             self.open.insert(
                 pod.uid.clone(),
-                Open { _stream, host, lines, replayed, is_inside_line: false, is_skipping: false, is_last, heard: now },
+                Open {
+                    _stream,
+                    host,
+                    lines,
+                    replayed,
+                    is_inside_line: false,
+                    is_skipping: false,
+                    is_last,
+                    opened: now,
+                    heard: now,
+                },
             );
         }
         Ok(())
@@ -146,7 +155,7 @@ impl<'a> Streams<'a> {
             let (Some(open), Some(cursor)) = (self.open.get_mut(&uid), self.cursors.get_mut(&uid)) else { continue };
             open.heard = Instant::now();
             match piece {
-                _ if self.opened.get(&uid) != Some(&opened) => {}
+                _ if open.opened != opened => {}
                 Piece::Bytes(bytes) => open.take(cursor, Some(&bytes), sink)?,
                 Piece::End(ended) => {
                     let is_whole = open.is_last && ended.is_ok();

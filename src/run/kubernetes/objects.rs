@@ -5,10 +5,11 @@ use std::collections::BTreeMap;
 use serde_json::{Map, Value, json};
 
 use super::names::{self, CONTAINER, REPLICATED_JOB, WORKLOAD_LABEL};
-use super::site::{Priority, Site, XPK_ACCOUNT};
+use super::site::{Priority, Site};
 use super::{fabric, variables};
 use crate::base::accelerator::{Fabric, Hardware};
 use crate::base::error::Result;
+use crate::cloud::queues::XPK_ACCOUNT;
 use crate::error;
 use crate::run::container::{Container, OUTPUT};
 use crate::run::job::Job;

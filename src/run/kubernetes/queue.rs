@@ -3,10 +3,11 @@
 use serde_json::Value;
 
 use super::objects::node_selector;
-use super::site::{Site, Survey, XPK_QUEUE, name_of};
+use super::site::{Site, Survey, name_of};
 use crate::base::error::Result;
 use crate::base::report::Reporter;
 use crate::base::text;
+use crate::cloud::queues::XPK_QUEUE;
 use crate::error;
 use crate::remote::kubernetes::{items, word};
 use crate::run::job::Job;

@@ -7,14 +7,13 @@ use crate::base::accelerator::Fabric;
 use crate::base::error::{Error, Result};
 use crate::base::report::Reporter;
 use crate::base::text;
+use crate::cloud::queues::{XPK_ACCOUNT, XPK_QUEUE};
 use crate::error;
 use crate::manifest::spec::{Mount, Product};
 use crate::remote::kubernetes::{Client, items, word};
 use crate::run::job::{Job, Origin};
 
-pub(super) const XPK_QUEUE: &str = "multislice-queue";
 const XPK_PRIORITY: &str = "medium";
-pub const XPK_ACCOUNT: &str = "xpk-sa";
 
 #[derive(Default)]
 pub struct Site {
