@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use crate::base::digest::{Digest, Fields};
 use crate::base::error::{Class, Context, Error, Result};
 use crate::base::text;
+use crate::check::upgrade;
 use crate::cloud::controllers;
 use crate::image::locking;
 use crate::lockfile::Lock;
@@ -73,7 +74,7 @@ pub fn update<'a>(tools: &'a Tools<'a>, nodes: &[NodeId], options: &Options) -> 
             pass_over(&mut project, id, error, options)?;
         }
     }
-    let changes = diff::changes(&old, &project.lock);
+    let mut changes = diff::changes(&old, &project.lock);
     if project.lock != old {
         if options.locked {
             return Err(refusal(
@@ -82,6 +83,7 @@ pub fn update<'a>(tools: &'a Tools<'a>, nodes: &[NodeId], options: &Options) -> 
             ));
         }
         project.lock.write(&manifest.lockfile)?;
+        changes.extend(upgrade::preview(&project, old, &changes));
     }
     Ok((project, changes))
 }

@@ -3,6 +3,7 @@
 mod apply;
 mod apt;
 mod base;
+mod check;
 mod cli;
 mod cloud;
 mod image;
@@ -16,6 +17,7 @@ mod remote;
 mod rootfs;
 mod run;
 mod session;
+mod shell;
 mod source;
 mod store;
 

@@ -4,6 +4,7 @@ use super::{Applier, Outcome, Status};
 use crate::base::error::Result;
 use crate::base::pool::locked;
 use crate::base::process;
+use crate::check::compile;
 use crate::image::destroy;
 use crate::manifest::{Kind, NodeId};
 use crate::plan::outputs::{self, Outputs};
@@ -23,6 +24,7 @@ impl Applier<'_> {
         let mut step = plan::plan_node(project, id, known, Intent { publish, ..Intent::default() })?;
         (outcome.action, outcome.reasons) = (step.action, step.reasons.clone());
         let (status, outputs) = match (step.action, &step.outputs) {
+            _ if let Some(objection) = step.objection.take() => return Err(objection),
             (Action::None, Some(outputs)) => (Status::Cached, outputs.clone()),
             _ if cloud::is_cloud(project.manifest, id) => {
                 self.require_consent(&step)?;
@@ -83,6 +85,7 @@ fn execute(project: &Project<'_>, step: &Step, known: &Known<'_>, publish: bool)
             tree.save(store)?;
             store.remember(&key, &outputs).map(|()| outputs)
         }
+        Kind::Compile => Ok(outputs::of_compile(key, &compile::execute(project, id, &key, known)?)),
         Kind::Wheels => {
             let wheels = project.wheels(id)?;
             if !plan::is_fetched_on_demand(project, id) {

@@ -18,6 +18,8 @@ use crate::{cloud, error};
 pub struct Rehearsal {
     pub costly: Vec<Step>,
     pub refused: HashMap<NodeId, Error>,
+    /// The runs that may start.
+    pub starting: Vec<NodeId>,
 }
 
 pub(super) fn is_remote(project: &Project<'_>, id: &NodeId) -> bool {
@@ -50,11 +52,13 @@ pub fn bring_sources(project: &Project<'_>, selection: &Selection) -> Result<()>
     }
 }
 
-/// Plans the runs on clusters, and has each cluster judge them, before anything is built or uploaded.
+/// Plans the runs, and has each cluster judge its own, before anything is built or uploaded.
 pub fn rehearse(project: &Project<'_>, selection: &Selection, rerun: bool) -> Result<Rehearsal> {
-    let needed = in_containers(project, selection);
-    let mut rehearsal = Rehearsal { costly: Vec::new(), refused: HashMap::new() };
-    plan::visit(project, &needed, Intent { rerun, ..Intent::default() }, |id, step, known| {
+    let mut rehearsal = Rehearsal { costly: Vec::new(), refused: HashMap::new(), starting: Vec::new() };
+    plan::visit(project, selection, Intent { rerun, ..Intent::default() }, |id, step, known| {
+        rehearsal
+            .starting
+            .extend((id.kind == Kind::Run && step.as_ref().map_or(true, Step::starts_a_run)).then(|| id.clone()));
         let judge = |step: Step| {
             if step.needs_consent() {
                 if id.kind == Kind::Run && !plan::awaits_resource(project, id, known) {

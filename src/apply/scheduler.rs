@@ -63,7 +63,7 @@ mod tests {
     use super::*;
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: prop::test_runner::RngSeed::Fixed(1), failure_persistence: None, cases: 64, ..ProptestConfig::default() })]
+        #![proptest_config(crate::base::seeded(64))]
 
         #[test]
         fn each_task_runs_once_and_after_its_dependencies(

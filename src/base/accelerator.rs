@@ -271,6 +271,18 @@ impl Accelerator {
         Some(format!("{}-{topology}-placement-policy", self.device_type))
     }
 
+    /// The memory of one TPU device, as Google publishes it. The compiler keeps a little of it for itself.
+    pub fn hbm_bytes(&self) -> Option<u64> {
+        let gib = match self.name.split('-').next()? {
+            "v5litepod" => 16,
+            "v4" | "v6e" => 32,
+            "v5p" => 95,
+            "tpu7x" => 96,
+            _ => return None,
+        };
+        Some(gib << 30)
+    }
+
     /// What a pod asks for, and how much of it.
     pub fn resource(&self) -> (&'static str, u32) {
         match self.hardware {

@@ -51,6 +51,17 @@ pub struct Place {
 }
 
 impl Place {
+    /// Where `part` is written within this place.
+    pub fn narrow(&self, part: &str) -> Option<Place> {
+        let start = self.span.start + self.file.text().get(self.span.clone())?.find(part)?;
+        Some(Place { file: self.file.clone(), span: start..start + part.len() })
+    }
+
+    /// Counted from 1.
+    pub fn line(&self) -> usize {
+        self.file.text().get(..self.span.start).map_or(1, |before| before.matches('\n').count() + 1)
+    }
+
     /// Resolves a path written here, which is relative to the file that holds it.
     pub fn resolve(&self, path: &str) -> PathBuf {
         let folder = self.file.path().parent().unwrap_or(Path::new("."));
@@ -144,15 +155,24 @@ impl Error {
         self.0.class == class
     }
 
+    pub fn advice(&self) -> Option<&str> {
+        self.0.help.as_deref()
+    }
+
+    pub fn place(&self) -> Option<&Place> {
+        self.0.place.as_ref()
+    }
+
+    /// Orders errors as in their files, and tells two of them apart.
+    pub fn position(&self) -> (Option<(String, usize)>, String) {
+        (self.place().map(|place| (place.file.name().to_owned(), place.span.start)), self.0.message.clone())
+    }
+
     /// Fails with all of `errors` at once, in file order, if there are any.
     pub fn all(errors: Vec<Error>) -> Result<()> {
         let mut errors: Vec<Error> = errors.into_iter().flat_map(Error::flatten).collect();
-        let position = |error: &Error| {
-            let place = error.0.place.as_ref();
-            (place.map(|place| (place.file.name().to_owned(), place.span.start)), error.0.message.clone())
-        };
-        errors.sort_by_cached_key(position);
-        errors.dedup_by(|a, b| position(a) == position(b));
+        errors.sort_by_cached_key(Error::position);
+        errors.dedup_by(|a, b| a.position() == b.position());
         let mut errors = errors.into_iter();
         let Some(mut first) = errors.next() else { return Ok(()) };
         first.0.others = errors.collect();

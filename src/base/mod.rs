@@ -18,3 +18,10 @@ pub mod zip;
 
 /// The time of every file that `mxb` makes: the start of 1980, the earliest that a zip can hold.
 pub const FIXED_TIME: u64 = 315_532_800;
+
+/// Property tests try the same cases every time, and leave no file behind.
+#[cfg(test)]
+pub fn seeded(cases: u32) -> proptest::test_runner::Config {
+    use proptest::test_runner::{Config, RngSeed};
+    Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, cases, ..Config::default() }
+}

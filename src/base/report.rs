@@ -13,6 +13,8 @@ use super::error::{Error, Rendered};
 use super::pool::locked;
 use super::secret::scrub;
 
+const MOST_SHOWN: usize = 50;
+
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Style {
     pub terminal: bool,
@@ -79,19 +81,31 @@ impl Reporter {
         std::io::stdin().read_line(&mut answer).is_ok() && matches!(answer.trim().to_lowercase().as_str(), "y" | "yes")
     }
 
-    pub fn error(&self, error: Error) {
-        const MOST_SHOWN: usize = 50;
+    fn diagnose(&self, label: &str, error: &Error) {
         let mut theme = if self.style.colour { GraphicalTheme::unicode() } else { GraphicalTheme::none() };
-        theme.characters.error = "error:".to_owned();
-        let handler = GraphicalReportHandler::new_themed(theme).with_wrap_lines(false).with_context_lines(1);
-        let errors = error.flatten();
-        for error in errors.iter().take(MOST_SHOWN) {
-            let mut text = String::new();
-            if handler.render_report(&mut text, &Rendered(error)).is_err() {
-                text = format!("error: {error}");
-            }
-            self.line(text.trim());
+        theme.characters.error = label.to_owned();
+        if label != "error:" {
+            theme.styles.error = theme.styles.warning;
         }
+        let handler = GraphicalReportHandler::new_themed(theme).with_wrap_lines(false).with_context_lines(1);
+        let mut text = String::new();
+        if handler.render_report(&mut text, &Rendered(error)).is_err() {
+            text = format!("{label} {error}");
+        }
+        self.line(text.trim());
+    }
+
+    /// Warnings that have a place and a next step.
+    pub fn cautions(&self, problems: &[Error]) {
+        problems.iter().take(MOST_SHOWN).for_each(|problem| self.diagnose("warning:", problem));
+        if problems.len() > MOST_SHOWN {
+            self.line(&format!("{} warnings, of which the first {MOST_SHOWN} are shown", problems.len()));
+        }
+    }
+
+    pub fn error(&self, error: Error) {
+        let errors = error.flatten();
+        errors.iter().take(MOST_SHOWN).for_each(|error| self.diagnose("error:", error));
         if errors.len() > 1 {
             let shown = if errors.len() > MOST_SHOWN {
                 format!(", of which the first {MOST_SHOWN} are shown")

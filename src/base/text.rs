@@ -46,6 +46,11 @@ pub fn is_safe_path(path: &str) -> bool {
     !path.contains('\0') && path.split('/').all(|part| !matches!(part, "" | "." | ".."))
 }
 
+/// Whether `path` is `folder`, or inside it.
+pub fn is_below(path: &str, folder: &str) -> bool {
+    path.strip_prefix(folder.trim_end_matches('/')).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+}
+
 /// The path of an archive's entry, cleaned. One that could lead out of the archive is refused.
 pub fn archive_path(raw: &[u8]) -> Result<String> {
     let written = String::from_utf8_lossy(raw);

@@ -57,6 +57,8 @@ pub enum Command {
     Plan(Plan),
     /// Build and run whatever is out of date
     Apply(Apply),
+    /// Find what would doom a run, with no credentials
+    Check(Check),
     /// Print the objects of runs, or the requests that create resources, with no credentials
     Render(Placed),
     /// Say how each run's last attempt stands
@@ -101,6 +103,15 @@ pub struct Placed {
     /// Where the targeted runs are: `local`, `docker` or a declared cluster
     #[arg(long, value_name = "CLUSTER")]
     pub on: Option<String>,
+}
+
+#[derive(Args)]
+pub struct Check {
+    #[command(flatten)]
+    pub placed: Placed,
+    /// Also compile each training step for its TPUs, on this machine's CPU
+    #[arg(long)]
+    pub compile: bool,
 }
 
 #[derive(Args)]
@@ -302,6 +313,7 @@ impl Command {
         match self {
             Self::Plan(Plan { placed, .. })
             | Self::Apply(Apply { placed, .. })
+            | Self::Check(Check { placed, .. })
             | Self::Cancel(Cancel { placed, .. })
             | Self::Results(Results { placed, .. })
             | Self::Render(placed)

@@ -1,6 +1,7 @@
 //! The command line. Data goes to standard output, and everything else to standard error.
 
 mod arguments;
+mod check;
 mod destroy;
 mod doctor;
 mod exec;
@@ -133,10 +134,15 @@ fn dispatch(arguments: &mut Arguments, host: Host, reporter: &Reporter) -> Resul
     let mut manifest = Manifest::load(&path, &host, &global.vars)?;
     if let Some((targets, cluster)) = arguments.command.moved() {
         let runs = match arguments.command {
-            Command::Plan(_) | Command::Apply(_) | Command::Render(_) => manifest.find_all(targets)?,
+            Command::Plan(_) | Command::Apply(_) | Command::Check(_) | Command::Render(_) => {
+                manifest.find_all(targets)?
+            }
             _ => status::runs(&manifest, targets)?,
         };
         manifest.move_runs(&runs, cluster)?;
+    }
+    if let Command::Check(check @ arguments::Check { compile: true, .. }) = &arguments.command {
+        check::add_compiles(&mut manifest, &check.placed.targets, reporter)?;
     }
     let session = Session::new(host, reporter, global.offline, global.jobs.map(usize::from))?;
     let invocation =
@@ -146,6 +152,7 @@ fn dispatch(arguments: &mut Arguments, host: Host, reporter: &Reporter) -> Resul
         Command::Plan(arguments) => return steps::plan(&invocation, arguments),
         Command::Lock(arguments) => lock::run(&invocation, arguments)?,
         Command::Apply(arguments) => steps::apply(&invocation, arguments, saved.as_ref())?,
+        Command::Check(arguments) => check::run(&invocation, arguments)?,
         Command::Render(arguments) => render::run(&invocation, arguments)?,
         Command::Status(arguments) => status::show(&invocation, arguments)?,
         Command::Cancel(arguments) => status::cancel(&invocation, arguments)?,

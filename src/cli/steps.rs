@@ -7,12 +7,13 @@ use serde_json::{Value, json};
 
 use super::Invocation;
 use super::arguments::{Apply, Global, Plan};
-use super::junit;
 use super::output::lines;
 use super::saved::SavedPlan;
+use super::{check, junit};
 use crate::apply::{self, Outcome, Status};
 use crate::base::error::{Error, Result};
 use crate::base::text;
+use crate::check::Finding;
 use crate::manifest::{Kind, NodeId, Selection};
 use crate::plan::outputs::Outputs;
 use crate::plan::{self, Action, Step};
@@ -56,6 +57,7 @@ pub fn plan(invocation: &Invocation<'_>, arguments: &Plan) -> Result<ExitCode> {
     let project = invocation.project(&selection)?;
     apply::bring_sources(&project, &selection)?;
     let steps = plan::plan(&project, &selection, arguments.rerun)?;
+    check::require(&project, steps.iter().filter(|step| step.starts_a_run()).map(|step| &step.id))?;
     for (step, objection) in steps.iter().filter_map(|step| Some((step, step.objection.clone()?))) {
         objection
             .flatten()
@@ -118,11 +120,18 @@ fn carry_out(
     if let Some(saved) = saved {
         saved.hold(project.manifest, &plan::plan(&project, selection, arguments.rerun)?)?;
     }
-    let rehearsal = apply::rehearse(&project, selection, arguments.rerun)?;
+    let mut rehearsal = apply::rehearse(&project, selection, arguments.rerun)?;
+    let starting = rehearsal.starting.iter().filter(|id| !project.unusable.contains_key(id) && !arguments.background);
+    let doomed = check::doomed(&project, starting)?;
     if !arguments.keep_going {
+        Error::all(doomed.iter().map(Finding::diagnostic).collect())?;
         Error::all(rehearsal.refused.iter().map(|(id, error)| error.clone().within(id)).collect())?;
     }
     project.unusable.extend(rehearsal.refused);
+    for finding in doomed {
+        project.unusable.extend(finding.runs.iter().map(|id| (id.clone(), finding.problem.clone())));
+    }
+    rehearsal.costly.retain(|step| !project.unusable.contains_key(&step.id));
     if !arguments.yes && !rehearsal.costly.is_empty() {
         let question = format!("This needs your consent:\n{}", lines(rehearsal.costly.iter().flat_map(describe)));
         invocation.confirm(&question, "nothing was started")?;
@@ -184,20 +193,21 @@ pub fn apply(invocation: &Invocation<'_>, arguments: &Apply, saved: Option<&Save
                 .chain([summary]),
         )
     };
-    let node = |outcome: &Outcome| {
-        let mut node = node_json(&outcome.id, outcome.action, &outcome.reasons, outcome.outputs.as_ref());
-        node["status"] = json!(outcome.status);
-        if let Some(error) = &outcome.error {
-            node["error"] = json!(error.to_string());
-        }
-        node
-    };
-    invocation.output.print(text, || json!({ "nodes": outcomes.iter().map(node).collect::<Value>() }))?;
+    invocation.output.print(text, || json!({ "nodes": outcomes.iter().map(outcome_json).collect::<Value>() }))?;
     apply::require_success(outcomes).map(drop)
 }
 
+pub fn outcome_json(outcome: &Outcome) -> Value {
+    let mut node = node_json(&outcome.id, outcome.action, &outcome.reasons, outcome.outputs.as_ref());
+    node["status"] = json!(outcome.status);
+    if let Some(error) = &outcome.error {
+        node["error"] = json!(error.to_string());
+    }
+    node
+}
+
 /// What a node gave, in a few words.
-fn result(outcome: &Outcome) -> String {
+pub fn result(outcome: &Outcome) -> String {
     let Some(Outputs { values, identity }) = &outcome.outputs else {
         return if outcome.status == Status::Skipped { outcome.reasons.join(", ") } else { String::new() };
     };
@@ -208,6 +218,13 @@ fn result(outcome: &Outcome) -> String {
     match outcome.id.kind {
         Kind::Index | Kind::Network | Kind::Repository | Kind::Storage | Kind::Cluster => {
             values["mount-point"].as_str().or(values["server"].as_str()).unwrap_or("").to_owned()
+        }
+        Kind::Compile => {
+            let size = |name: &str| values[name].as_u64().map(text::size);
+            let limit = size("hbm-limit").map(|limit| format!(" of {limit}")).unwrap_or_default();
+            let peak =
+                size("peak-hbm").map(|peak| format!(", with a peak of {peak}{limit} of HBM")).unwrap_or_default();
+            format!("fits {}{peak}", word(&values["topology"]))
         }
         Kind::Source => count("files"),
         Kind::Wheels => format!("Python {}, {}", word(&values["python"]), count("packages")),

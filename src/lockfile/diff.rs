@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::{Lock, Package};
 
-#[derive(Debug, Clone, PartialEq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub struct Change {
     pub node: String,
     /// A package, `commit`, `base` and so on.

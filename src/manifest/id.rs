@@ -12,6 +12,8 @@ pub enum Kind {
     Image,
     Storage,
     Cluster,
+    /// It has no table: a run implies it.
+    Compile,
     Run,
 }
 
@@ -38,12 +40,13 @@ impl Kind {
             Kind::Image => "image",
             Kind::Storage => "storage",
             Kind::Cluster => "cluster",
+            Kind::Compile => "compile",
             Kind::Run => "run",
         }
     }
 
     pub fn from_word(word: &str) -> Option<Self> {
-        Self::ALL.into_iter().find(|kind| kind.word() == word)
+        Self::ALL.into_iter().chain([Kind::Compile]).find(|kind| kind.word() == word)
     }
 }
 

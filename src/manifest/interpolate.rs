@@ -83,7 +83,7 @@ impl<'a> Scope<'a> {
                     place,
                 );
             };
-            let spot = narrow(place, &rest[before.len()..rest.len() - after.len()]);
+            let spot = place.narrow(&rest[before.len()..rest.len() - after.len()]).unwrap_or_else(|| place.clone());
             let value = match quoted {
                 Some((literal, _)) if expression.trim().is_empty() => {
                     Some(Value { data: Data::Text(literal.to_owned()), place: spot.clone() })
@@ -211,12 +211,4 @@ impl<'a> Scope<'a> {
         }
         Some(value)
     }
-}
-
-/// The place of `part` within a value's place.
-fn narrow(place: &Place, part: &str) -> Place {
-    let offset = place.file.text().get(place.span.clone()).and_then(|written| written.find(part));
-    let span =
-        offset.map_or(place.span.clone(), |offset| place.span.start + offset..place.span.start + offset + part.len());
-    Place { file: place.file.clone(), span }
 }

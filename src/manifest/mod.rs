@@ -3,6 +3,7 @@
 //! Loading reads only the manifest's own files, and reports every error that it can find at once.
 
 mod attachments;
+mod compiles;
 mod flags;
 mod graph;
 mod id;
@@ -35,8 +36,8 @@ use crate::base::host::Host;
 use crate::base::text;
 use crate::error;
 use spec::{
-    Cluster, ClusterSpec, ImageSpec, IndexSpec, Mount, NetworkSpec, RunSpec, SourceSpec, Spec, StorageSpec, Volume,
-    WheelsSpec,
+    Cluster, ClusterSpec, Compile, ImageSpec, IndexSpec, Mount, NetworkSpec, RunSpec, SourceSpec, Spec, StorageSpec,
+    Volume, WheelsSpec,
 };
 use targets::Names;
 use value::Table;
@@ -149,6 +150,7 @@ impl Manifest {
         flags::resolve(&mut nodes, &flags::read(section, &vars, &name, &mut errors), &mut errors);
         attachments::complete(&mut nodes, is_named, &mut errors);
         attachments::attach(&mut nodes);
+        errors.extend(compiles::attach(&mut nodes));
         let graph = Graph::new(&nodes, &mut errors);
         links::unify_platforms(&mut nodes, graph.order(), &mut errors);
         links::bind_interpreters(&mut nodes, &mut errors);
@@ -191,6 +193,7 @@ impl Manifest {
     spec_accessor!(network, Network, NetworkSpec);
     spec_accessor!(storage, Storage, StorageSpec);
     spec_accessor!(cluster, Cluster, ClusterSpec);
+    spec_accessor!(compile, Compile, Compile);
     spec_accessor!(run, Run, RunSpec);
 
     pub fn is_always(&self, id: &NodeId) -> bool {
@@ -232,6 +235,23 @@ impl Manifest {
             run.cluster = Placed { value: cluster.clone(), place: place.clone() };
         }
         attachments::attach(&mut self.nodes);
+        // A run that has left its TPU needs no compiling.
+        compiles::attach(&mut self.nodes);
+        self.relink()
+    }
+
+    /// `check --compile`: gives `runs` their compile nodes. Returns why a run can have none.
+    pub fn compile_runs(&mut self, runs: &[NodeId]) -> Result<Vec<Error>> {
+        for id in runs {
+            if let Some(Node { spec: Spec::Run(run), place, .. }) = self.nodes.get_mut(id) {
+                run.compile.get_or_insert_with(|| place.clone());
+            }
+        }
+        let obstacles = compiles::attach(&mut self.nodes);
+        self.relink().map(|()| obstacles)
+    }
+
+    fn relink(&mut self) -> Result<()> {
         let mut errors = Vec::new();
         self.graph = Graph::new(&self.nodes, &mut errors);
         Error::all(errors)

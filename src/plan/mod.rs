@@ -16,6 +16,7 @@ use crate::base::digest::{Digest, Fields};
 use crate::base::error::{Context, Error, Result};
 use crate::base::pool::locked;
 use crate::base::text;
+use crate::check::compile;
 use crate::cloud::strays::Strays;
 use crate::cloud::view::View;
 use crate::cloud::{self, strays};
@@ -23,7 +24,7 @@ use crate::image;
 use crate::image::publish;
 use crate::manifest::{Kind, Manifest, NodeId, Selection};
 use crate::project::{Identity, Known, Project};
-use crate::run::kubernetes::Decision;
+use crate::run::kubernetes::{Decision, Next};
 use crate::source::Tree;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
@@ -182,11 +183,19 @@ pub fn plan_node(project: &Project<'_>, id: &NodeId, known: &mut Known<'_>, inte
         Kind::Source => plan_source(project, id),
         Kind::Wheels => plan_wheels(project, id),
         Kind::Image => plan_image(project, id, known, intent),
+        Kind::Compile => plan_compile(project, id, known),
         Kind::Run => run::plan(project, id, known, intent),
     }
 }
 
 impl Step {
+    /// Whether it starts a run, and does not merely attach to one.
+    pub fn starts_a_run(&self) -> bool {
+        self.id.kind == Kind::Run
+            && self.action != Action::None
+            && self.decision.as_ref().is_none_or(|decision| matches!(decision.next, Next::Start { .. }))
+    }
+
     pub fn needs_consent(&self) -> bool {
         self.spends || !self.replaces.is_empty()
     }
@@ -300,6 +309,17 @@ fn plan_wheels(project: &Project<'_>, id: &NodeId) -> Result<Step> {
     step.reasons
         .extend((count > 0).then(|| format!("{} to fetch ({})", text::count(count, "file"), text::size(bytes))));
     Ok(step)
+}
+
+fn plan_compile(project: &Project<'_>, id: &NodeId, known: &mut Known<'_>) -> Result<Step> {
+    let step = Step::keyed(project, id, compile::RECIPE, compile::fields(project, id, known)?, known);
+    Ok(match step.key.and_then(|key| Some((key, project.session.store.record::<compile::Verdict>(&key)?))) {
+        Some((key, verdict)) => {
+            let outputs = Some(outputs::of_compile(key, &verdict));
+            Step { outputs, objection: verdict.into_result(project, id).err(), ..step }
+        }
+        None => step.build(Applied::read(project, id), known),
+    })
 }
 
 fn plan_image(project: &Project<'_>, id: &NodeId, known: &mut Known<'_>, intent: Intent) -> Result<Step> {

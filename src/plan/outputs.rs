@@ -73,6 +73,11 @@ pub fn of_prebuilt(digest: Digest, inputs: Digest) -> Outputs {
     Outputs { identity: Identity { output: digest, inputs }, values: json!({ "digest": digest }) }
 }
 
+pub fn of_compile(key: Digest, verdict: &crate::check::compile::Verdict) -> Outputs {
+    let values = json!({ "topology": verdict.topology, "peak-hbm": verdict.peak_hbm, "hbm-limit": verdict.hbm_limit });
+    Outputs { identity: key.into(), values }
+}
+
 pub fn of_run(manifest: &Manifest, id: &NodeId, record: &Record) -> Outputs {
     let folder = History::of(manifest, id).folder(record.attempt);
     let folder = folder.strip_prefix(&manifest.folder).unwrap_or(&folder);

@@ -18,6 +18,7 @@ mod ranges;
 mod requirements;
 mod resolve;
 mod section;
+pub mod syntax;
 mod system;
 mod target;
 mod uv;

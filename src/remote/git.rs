@@ -127,9 +127,11 @@ impl<'a> Repository<'a> {
             }
             (Some((commit, _)), _) => Ok((*commit).to_owned()),
             (None, _) => {
-                if rev.len() >= 4 && rev.bytes().all(|byte| byte.is_ascii_hexdigit()) {
+                // `git describe` ends with `-g` and the start of a commit.
+                let short = rev.rsplit_once("-g").map_or(rev, |(_, short)| short);
+                if short.len() >= 4 && short.bytes().all(|byte| byte.is_ascii_hexdigit()) {
                     self.fetch_all()?;
-                    if let Some(commit) = self.commit_of(rev) {
+                    if let Some(commit) = self.commit_of(short) {
                         return Ok(commit);
                     }
                 }

@@ -25,23 +25,23 @@ impl Container {
     /// A source that is not known yet counts as empty.
     pub fn of(project: &Project<'_>, job: &Job<'_>, known: &Known<'_>) -> Result<Self> {
         job.image()?;
-        let own = job.images.iter().rev().find_map(|image| image.workdir.as_deref());
-        let workdir = job.spec.workdir.as_ref().map(|folder| match folder.starts_with('/') {
-            true => folder.value.clone(),
-            false => format!("{}/{}", own.unwrap_or("").trim_end_matches('/'), **folder),
-        });
         let mut copies = None;
         let call = launch::compose(job.spec, str::to_owned, |call| {
             let copies = copies.get_or_insert_with(|| copies::gather_listed(project, &job.images, known));
-            start_maxtext(project, job, call, copies, workdir.as_deref().or(own))
+            start_maxtext(project, job, call, copies, job.workdir().as_deref())
         })?;
         let own = [("PYTHONUNBUFFERED", "1"), ("MXB_RUN_NAME", &job.id.name), ("MXB_OUTPUT_DIR", OUTPUT)];
         let mut variables: Variables = own.map(|(name, value)| (name.to_owned(), value.to_owned())).into();
         variables.extend(job.spec.env.clone());
-        variables.extend(variables::of_settings(job, project.session.reporter));
+        variables.extend(variables::of_settings(job));
         variables.extend(call.variables);
         variables.retain(|name, _| !job.spec.secrets.contains_key(name));
-        Ok(Self { relay: launch::relay(job.spec), arguments: call.arguments, variables, workdir })
+        Ok(Self {
+            relay: launch::relay(job.spec),
+            arguments: call.arguments,
+            variables,
+            workdir: job.spec.workdir.as_ref().and_then(|_| job.workdir()),
+        })
     }
 }
 
@@ -72,9 +72,9 @@ fn start_maxtext(
         None if has_recent_wheel(project, job) => {
             Layout { root: String::new(), trainer: TRAINERS[0], is_module: true, config: None }.start(call)?
         }
-        None => match (&call.module, &call.config) {
+        None => match (call.module.as_deref(), call.config.as_deref()) {
             (Some(module), Some(config)) => ["-m", module, config].map(str::to_owned).into(),
-            (module, config) => ["-c", FINDER, module.as_deref().unwrap_or(""), config.as_deref().unwrap_or("")]
+            (module, config) => ["-c", FINDER, module.map_or("", String::as_str), config.map_or("", String::as_str)]
                 .map(str::to_owned)
                 .into(),
         },

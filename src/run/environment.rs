@@ -31,18 +31,20 @@ pub struct Environment {
 }
 
 impl Environment {
-    /// The environment of a run, an image or a set of wheels. Sources are copied below `staging`.
+    /// The environment of a run, its compilation, an image or a set of wheels. Sources are copied below `staging`.
     pub fn prepare(project: &Project<'_>, id: &NodeId, known: &Known<'_>, staging: &Path) -> Result<Self> {
         let (session, manifest) = (project.session, project.manifest);
         let job = (id.kind == Kind::Run).then(|| Job::of(manifest, id)).transpose()?;
         let run = job.as_ref().map(|job| job.spec);
+        // A compilation has its run's files, and none of its mounts, secrets or network.
+        let compiled = (id.kind == Kind::Compile).then(|| manifest.run(&manifest.compile(id)?.run)).transpose()?;
         let own = |kind: Kind| Some(id).filter(|id| id.kind == kind);
-        let image = own(Kind::Image).or(run.and_then(|run| run.image.as_ref()));
+        let image = own(Kind::Image).or(run.or(compiled).and_then(|run| run.image.as_ref()));
         let stack = image.map(|image| manifest.image_stack(image)).transpose()?.unwrap_or_default();
         let wheels = own(Kind::Wheels)
-            .or(run.and_then(|run| run.wheels.as_ref()))
+            .or(run.or(compiled).and_then(|run| run.wheels.as_ref()))
             .or(stack.iter().find_map(|image| image.wheels.as_deref()));
-        let network = run.is_none_or(|run| run.network);
+        let network = compiled.is_none() && run.is_none_or(|run| run.network);
         let passed =
             session.host.variables(KEPT).chain(session.host.variables(if network { NETWORK_VARIABLES } else { &[] }));
         let variables = passed.map(|(name, value)| (name.to_owned(), value.to_owned())).collect();
@@ -64,7 +66,7 @@ impl Environment {
         }
         files::remove_folder(staging)?;
         if let Some(image) = image {
-            if !matches!(*stack[0].base, Base::Scratch) {
+            if compiled.is_none() && !matches!(*stack[0].base, Base::Scratch) {
                 session.reporter.note(format!(
                     "on `local`, {id} has the wheels, env and sources of {image}, but not its base, OS packages or `workdir`"
                 ));
@@ -116,7 +118,7 @@ impl Environment {
             .chain([host_path]);
         this.variables.insert("PATH".to_owned(), path.collect::<Vec<_>>().join(":"));
         if let Some(job) = &job {
-            this.variables.extend(variables::of_settings(job, session.reporter));
+            this.variables.extend(variables::of_settings(job));
             let secrets = job.secrets(&session.host)?;
             this.variables
                 .extend(secrets.into_iter().map(|(name, secret)| (name.to_owned(), secret.expose().to_owned())));

@@ -74,6 +74,30 @@ impl<'a> Job<'a> {
         })
     }
 
+    pub fn is_local(&self) -> bool {
+        *self.spec.cluster == Cluster::Local
+    }
+
+    /// Its own, or its image's.
+    pub fn wheels(&self) -> Option<&'a NodeId> {
+        self.spec.wheels.as_ref().or_else(|| self.images.iter().find_map(|image| image.wheels.as_deref()))
+    }
+
+    /// Where it starts in its image. Absent if the base decides that, or it starts beside the manifest.
+    pub fn workdir(&self) -> Option<String> {
+        let own = self.images.iter().rev().find_map(|image| image.workdir.as_deref()).filter(|_| !self.is_local());
+        match self.spec.workdir.as_deref() {
+            Some(folder) if folder.starts_with('/') => Some(folder.clone()),
+            Some(folder) if !self.is_local() => Some(format!("{}/{folder}", own.unwrap_or("").trim_end_matches('/'))),
+            _ => own.map(str::to_owned),
+        }
+    }
+
+    /// The innermost mount that holds `path`.
+    pub fn mount_of(&self, path: &str) -> Option<(&'a String, &'a Placed<Mount>)> {
+        self.spec.mounts.iter().filter(|(at, _)| text::is_below(path, at)).max_by_key(|(at, _)| at.len())
+    }
+
     /// A variable that the manifest sets, for the run or for its image.
     pub fn variable(&self, name: &str) -> Option<&'a str> {
         let own = self.spec.env.get(name);

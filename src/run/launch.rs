@@ -3,6 +3,7 @@
 use super::variables::Variables;
 use crate::base::error::Result;
 use crate::manifest::spec::{MaxText, Program, RunSpec};
+use crate::shell::quote;
 
 /// A command line, and the variables that it alone needs.
 #[derive(Default)]
@@ -21,13 +22,6 @@ trap 'stopped=143 again=1; kill -TERM -- -$job 2>/dev/null' TERM INT
 while again=; wait $job; code=$?; [ "$again" ]; do :; done
 while [ "$stopped" ] && kill -0 -- -$job 2>/dev/null; do sleep 0.1; done
 exit $((code ? code : ${stopped:-0}))"#;
-
-fn quote(word: &str) -> String {
-    match !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || "-_./=:,+".contains(c)) {
-        true => word.to_owned(),
-        false => format!("'{}'", word.replace('\'', r"'\''")),
-    }
-}
 
 fn bash(script: &str) -> Vec<String> {
     let prelude = if script.contains("tee") { PATIENT_TEE } else { "" };
@@ -82,7 +76,7 @@ mod tests {
     use super::*;
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: prop::test_runner::RngSeed::Fixed(1), failure_persistence: None, cases: 32, ..ProptestConfig::default() })]
+        #![proptest_config(crate::base::seeded(32))]
 
         #[test]
         fn quoted_words_come_out_of_bash_unchanged(words in prop::collection::vec("[ -~\n\té]{0,12}", 1..8)) {

@@ -54,7 +54,7 @@ pub fn execute(project: &Project<'_>, job: &Job<'_>, record: Record, known: &Kno
     supervise::supervise(project, job, record, || (0..job.hosts()).map(start).collect())
 }
 
-fn start_maxtext(job: &Job<'_>, call: &MaxText, environment: &Environment, output: &Path) -> Result<Call> {
+pub fn start_maxtext(job: &Job<'_>, call: &MaxText, environment: &Environment, output: &Path) -> Result<Call> {
     let search_path = environment.variables.get("PYTHONPATH").cloned().unwrap_or_default();
     let importable: Vec<PathBuf> =
         search_path.split(':').filter(|part| !part.is_empty()).map(|part| environment.folder.join(part)).collect();
@@ -78,9 +78,14 @@ fn start_maxtext(job: &Job<'_>, call: &MaxText, environment: &Environment, outpu
         variables.insert("PYTHONSAFEPATH".to_owned(), "1".to_owned());
     }
     let mut call = call.clone();
-    call.settings.values_mut().chain(&mut call.config).for_each(|value| *value = environment.translate(value));
+    call.settings
+        .values_mut()
+        .chain(call.config.as_mut().map(|config| &mut config.value))
+        .for_each(|value| *value = environment.translate(value));
     // A config that is named as from the image's working folder is inside the checkout.
-    if let Some(config) = call.config.as_mut().filter(|config| !environment.folder.join(config).exists()) {
+    if let Some(config) =
+        call.config.as_mut().map(|config| &mut config.value).filter(|config| !environment.folder.join(config).exists())
+    {
         let places = Path::new(&layout.root).ancestors().take(2).map(|root| root.join(&*config));
         *config =
             places.into_iter().find(|path| path.exists()).map_or(config.clone(), |path| path.display().to_string());

@@ -40,11 +40,11 @@ impl Layout {
     /// What follows the interpreter, up to the settings.
     pub fn start(&self, call: &MaxText) -> Result<Vec<String>> {
         let mut arguments = match (&call.module, self.is_module) {
-            (Some(module), _) => vec!["-m".to_owned(), module.clone()],
+            (Some(module), _) => vec!["-m".to_owned(), module.value.clone()],
             (None, true) => vec!["-m".to_owned(), self.trainer.trim_end_matches(".py").replace('/', ".")],
             (None, false) => vec![format!("{}/{}", self.root.trim_end_matches('/'), self.trainer)],
         };
-        match call.config.as_ref().or(self.config.as_ref()) {
+        match call.config.as_deref().or(self.config.as_ref()) {
             Some(config) => arguments.push(config.clone()),
             // An older trainer would take the first setting for the config's path.
             None if self.trainer != TRAINERS[0] => {

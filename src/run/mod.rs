@@ -9,19 +9,20 @@ pub mod job;
 mod journal;
 pub mod kubernetes;
 mod launch;
-mod local;
-mod maxtext;
+pub mod local;
+pub mod maxtext;
 pub mod metrics;
 pub mod record;
 pub mod status;
 mod supervise;
-mod variables;
+pub mod variables;
 pub mod verdict;
 
 use crate::base::digest::Fields;
 use crate::base::error::Result;
 use crate::manifest::spec::{Cluster, Program, RunStep};
 use crate::project::{Known, Project};
+pub use container::OUTPUT;
 use job::Job;
 use record::Record;
 
@@ -67,8 +68,8 @@ fn add_step(fields: &mut Fields, prefix: &str, step: &RunStep) {
         Program::Arguments(arguments) => _ = fields.set_list(format!("{prefix}command"), arguments),
         Program::Script(script) => _ = fields.set(format!("script/{prefix}command"), script),
         Program::MaxText(call) => {
-            fields.set_some(format!("{prefix}module"), call.module.as_ref());
-            fields.set_some(format!("{prefix}config"), call.config.as_ref());
+            fields.set_some(format!("{prefix}module"), call.module.as_deref());
+            fields.set_some(format!("{prefix}config"), call.config.as_deref());
             for (key, value) in &call.settings {
                 fields.set(format!("maxtext/{prefix}maxtext.{key}"), value);
             }

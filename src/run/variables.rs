@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 
 use super::job::Job;
 use crate::base::accelerator::Hardware;
-use crate::base::report::Reporter;
 
 pub type Variables = BTreeMap<String, String>;
 
@@ -24,29 +23,32 @@ fn is_among(flag: &str, prefixes: &[&str]) -> bool {
     prefixes.iter().any(|prefix| flag.starts_with(prefix))
 }
 
+pub fn is_for_libtpu(flag: &str) -> bool {
+    is_among(flag, &LIBTPU_ONLY)
+}
+
+pub fn is_for_gpus(flag: &str) -> bool {
+    flag.starts_with(JAXLIB_ONLY[0])
+}
+
 /// What `debug-logs` and `xla-flags` set. They are laid over `env`, and take in what it says of the same variables.
-pub fn of_settings(job: &Job<'_>, reporter: &Reporter) -> Variables {
+pub fn of_settings(job: &Job<'_>) -> Variables {
     let debug = DEBUG_LOGS.iter().filter(|(name, _)| job.spec.debug_logs && !job.spec.env.contains_key(*name));
     let mut variables: Variables = debug.map(|(name, value)| ((*name).to_owned(), (*value).to_owned())).collect();
     let flags = || job.spec.xla_flags.iter().map(|flag| flag.as_str());
     // Flags that were written for a TPU stay with libtpu when the run is tried on a CPU.
     let own = job.accelerator().or(job.spec.scheduling.accelerator.as_deref()).map(|accelerator| accelerator.hardware);
     let is_for_tpu = match job.hardware() {
-        Hardware::Cpu => own == Some(Hardware::Tpu) || flags().any(|flag| is_among(flag, &LIBTPU_ONLY)),
+        Hardware::Cpu => own == Some(Hardware::Tpu) || flags().any(is_for_libtpu),
         hardware => hardware == Hardware::Tpu,
     };
     let (libtpu, jaxlib): (Vec<&str>, Vec<&str>) =
-        flags().partition(|flag| is_among(flag, &LIBTPU_ONLY) || (is_for_tpu && !is_among(flag, &JAXLIB_ONLY)));
+        flags().partition(|flag| is_for_libtpu(flag) || (is_for_tpu && !is_among(flag, &JAXLIB_ONLY)));
     for (name, flags) in [("LIBTPU_INIT_ARGS", libtpu), ("XLA_FLAGS", jaxlib)] {
         if !flags.is_empty() {
             variables
                 .insert(name.to_owned(), job.variable(name).into_iter().chain(flags).collect::<Vec<_>>().join(" "));
         }
-    }
-    if let Some(flag) =
-        job.variable("XLA_FLAGS").unwrap_or("").split_whitespace().find(|flag| is_among(flag, &LIBTPU_ONLY))
-    {
-        reporter.warn(format!("{} has {flag} in XLA_FLAGS, where jax aborts at it; move it to `xla-flags`", job.id));
     }
     variables
 }

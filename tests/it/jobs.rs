@@ -58,7 +58,7 @@ fn flags_and_their_groups_reach_the_variable_that_the_hardware_reads() {
         "run.tpu | [--own --xla_tpu_limit=9 --xla_fast=true --xla_tpu_limit=1] [--xla_dump_to=d] real_program_continuator=1",
         "run.gpu | [--xla_tpu_limit=9] [--xla_fast=true --xla_dump_to=d] \n",
         "run.cpu | [] [--xla_tpu_stray --xla_fast=true] \n",
-        "warning: run.cpu has --xla_tpu_stray in XLA_FLAGS",
+        "warning: run.cpu: --xla_tpu_stray is in XLA_FLAGS",
     ]);
     project.mxb("plan --var limit=8").ok().prints(&["2 to run"]);
     project.edit("[\"outer\"]", "[\"otuer\", \"xla_x\"]");

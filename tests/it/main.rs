@@ -2,6 +2,7 @@
 
 mod apt;
 mod bytecode;
+mod check;
 mod commands;
 mod docker;
 mod engine;

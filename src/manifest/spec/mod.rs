@@ -1,5 +1,6 @@
 //! What each kind of node can say, as types. Reading one checks all that can be checked without the network.
 
+mod checks;
 mod cloud;
 mod cluster;
 mod expect;
@@ -11,13 +12,14 @@ mod source;
 mod storage;
 mod wheels;
 
+pub use checks::Check;
 pub use cloud::{Capacity, Exclusion, Gke, Identity, Managed, NetworkSpec, Product, RepositorySpec, check_name};
 pub use cluster::{Cluster, ClusterSpec, Scheduling};
 pub(super) use image::reference;
 pub use image::{AptKey, AptRepository, Base, BuildStep, Dockerfile, ImageSpec, Name};
 pub use index::{DEFAULT_INDEX, IndexLocation, IndexSpec};
 pub use program::{MaxText, Program, RunStep};
-pub use run::{Gpus, LocalSecret, RunSpec};
+pub use run::{Compile, Gpus, LocalSecret, RunSpec};
 pub use source::{Origin, SourceSpec};
 pub use storage::{Attachment, Mount, StorageSpec, Volume};
 pub use wheels::{Pin, PinnedVersion, RequirementsFile, WheelsSpec};
@@ -37,6 +39,7 @@ pub enum Spec {
     Storage(Box<StorageSpec>),
     Attachment(Attachment),
     Cluster(Box<ClusterSpec>),
+    Compile(Box<Compile>),
     Run(Box<RunSpec>),
     /// The node needs a var that has no value. That is an error only if the node is used.
     Unset(Error),
@@ -54,6 +57,7 @@ impl Spec {
             Kind::Repository => Self::Repository(Box::new(RepositorySpec::read(reader)?)),
             Kind::Storage => Self::Storage(Box::new(StorageSpec::read(reader)?)),
             Kind::Cluster => Self::Cluster(Box::new(ClusterSpec::read(reader)?)),
+            Kind::Compile => return None,
             Kind::Run => Self::Run(Box::new(RunSpec::read(reader)?)),
         })
     }

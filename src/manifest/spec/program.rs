@@ -2,7 +2,7 @@
 
 use indexmap::IndexMap;
 
-use crate::base::error::Placed;
+use crate::base::error::{Place, Placed};
 use crate::error;
 use crate::manifest::reader::{Item, Reader};
 use crate::manifest::value::{Data, Value};
@@ -27,10 +27,12 @@ pub enum Program {
 pub struct MaxText {
     /// Config keys and their values, as MaxText's command line spells them.
     pub settings: IndexMap<String, String>,
+    /// Where each key, and its value, is written.
+    pub places: IndexMap<String, (Place, Place)>,
     /// In place of the trainer.
-    pub module: Option<String>,
+    pub module: Option<Placed<String>>,
     /// In place of `base.yml`.
-    pub config: Option<String>,
+    pub config: Option<Placed<String>>,
 }
 
 /// `has_environment` says whether the run names an image or wheels.
@@ -70,7 +72,7 @@ fn program(reader: &Reader<'_>, given: Option<(&str, Item<'_>)>, has_environment
         (item, Some(("command", _))) => {
             item.fail(error!("`{key}` goes with `maxtext`, not with `command`").help("remove it"))
         }
-        (item, _) => item.text(),
+        (item, _) => item.placed_text(),
     });
     let (key, item) = given?;
     Some(
@@ -80,9 +82,9 @@ fn program(reader: &Reader<'_>, given: Option<(&str, Item<'_>)>, has_environment
                     .help("add `image = \"NAME\"` or `wheels = \"NAME\"`"),
             )?,
             "maxtext" => {
-                let mut settings = IndexMap::new();
-                flatten_settings("", item, &mut settings);
-                Program::MaxText(MaxText { settings, module, config })
+                let mut call = MaxText { settings: IndexMap::new(), places: IndexMap::new(), module, config };
+                flatten_settings("", item, &mut call);
+                Program::MaxText(call)
             }
             _ if matches!(&item.value.data, Data::List(items) if items.is_empty())
                 || item.value.scalar().is_some_and(|text| text.trim().is_empty()) =>
@@ -96,7 +98,7 @@ fn program(reader: &Reader<'_>, given: Option<(&str, Item<'_>)>, has_environment
 }
 
 /// A nested table becomes dotted keys, and a list its JSON.
-fn flatten_settings(prefix: &str, item: Item<'_>, settings: &mut IndexMap<String, String>) {
+fn flatten_settings(prefix: &str, item: Item<'_>, call: &mut MaxText) {
     item.named(|key, item| -> Option<(String, ())> {
         if key.is_empty()
             || key.starts_with('-')
@@ -108,11 +110,12 @@ fn flatten_settings(prefix: &str, item: Item<'_>, settings: &mut IndexMap<String
                     .help("write it as in base.yml, such as `per_device_batch_size`"),
             );
         }
-        let key = format!("{prefix}{}", *key);
+        let (place, key) = (key.place.clone(), format!("{prefix}{}", *key));
+        call.places.insert(key.clone(), (place, item.value.place.clone()));
         match item.value {
-            Value { data: Data::Table(_), .. } => flatten_settings(&format!("{key}."), item, settings),
-            list @ Value { data: Data::List(_), .. } => drop(settings.insert(key, list.json())),
-            _ => drop(settings.insert(key, item.text()?)),
+            Value { data: Data::Table(_), .. } => flatten_settings(&format!("{key}."), item, call),
+            list @ Value { data: Data::List(_), .. } => drop(call.settings.insert(key, list.json())),
+            _ => drop(call.settings.insert(key, item.text()?)),
         }
         None
     });

@@ -3,11 +3,13 @@ use std::time::Duration;
 
 use indexmap::IndexMap;
 
+use super::checks::Check;
 use super::cluster::{self, Cluster, Scheduling};
 use super::expect::{self, Expectation};
 use super::program::{self, MaxText, Program, RunStep};
 use super::storage::{self, Mount};
-use crate::base::error::Placed;
+use crate::base::accelerator::Accelerator;
+use crate::base::error::{Place, Placed};
 use crate::base::secret::Secret;
 use crate::error;
 use crate::manifest::id::{Kind, NodeId};
@@ -43,6 +45,20 @@ pub struct RunSpec {
     pub warm_up: Option<u32>,
     /// It follows what it needs, even after a failure.
     pub always: bool,
+    /// The checks whose findings are meant.
+    pub allow: Vec<Check>,
+    /// Where it asks to be compiled ahead of time, if it does.
+    pub compile: Option<Place>,
+    pub env_places: IndexMap<String, Place>,
+    pub slices_place: Option<Place>,
+}
+
+/// What a run's training step is compiled for.
+#[derive(Debug, Clone)]
+pub struct Compile {
+    pub run: NodeId,
+    pub accelerator: Accelerator,
+    pub slices: u32,
 }
 
 /// When a run is stopped and started again. None of it is in the key.
@@ -116,6 +132,13 @@ impl RunSpec {
             expect: reader.get("expect").map(|item| item.named(expect::read)),
             warm_up: number("warm-up", 0..=u32::MAX),
             always: reader.flag("always", false),
+            allow: reader.each("allow", Check::read),
+            compile: reader
+                .get("compile")
+                .filter(|item| item.flag() == Some(true))
+                .map(|item| item.value.place.clone()),
+            env_places: reader.named("env", |name, _| Some((name.value, name.place))),
+            slices_place: reader.get("slices").map(|item| item.value.place.clone()),
             steps: program::read(reader, environment.is_some()),
         };
         if !this.network && this.container.network.is_some() {

@@ -285,7 +285,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: prop::test_runner::RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+        #![proptest_config(crate::base::seeded(256))]
 
         #[test]
         fn an_escaped_text_expands_to_itself(text in "[$()aé]{0,12}") {

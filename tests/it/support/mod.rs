@@ -3,6 +3,7 @@
 pub mod apt;
 pub mod git;
 pub mod index;
+pub mod maxtext;
 pub mod oci;
 pub mod registry;
 pub mod server;

@@ -1,0 +1,217 @@
+//! The calls of MaxText in a run: its `maxtext` tables, and those inside its commands.
+
+use indexmap::IndexMap;
+
+use super::installed::join;
+use crate::base::error::{Place, Placed};
+use crate::manifest::spec::{Program, RunStep};
+use crate::run::job::Job;
+use crate::run::variables;
+use crate::shell::{self, Shell, has_hole};
+
+/// These leave every file as it is.
+const HARMLESS: [&str; 12] = ["set", "echo", "cd", "date", "ls", "pwd", "sleep", "trap", "ulimit", "tee", "cat", "env"];
+
+#[derive(Clone)]
+pub enum Entry {
+    /// Whichever the locked MaxText has.
+    Trainer,
+    Module(String),
+    Script(String),
+}
+
+pub struct Setting {
+    pub value: String,
+    pub key_place: Place,
+    pub value_place: Place,
+}
+
+pub struct Call {
+    /// Of its table, or of the whole command.
+    pub place: Place,
+    pub entry: Placed<Entry>,
+    pub config: Option<Placed<String>>,
+    pub settings: IndexMap<String, Setting>,
+    pub variables: IndexMap<String, String>,
+    /// Absent if it is not known, or is the manifest's.
+    pub folder: Option<String>,
+    /// Whether it is a `maxtext` table, whose config `mxb` finds.
+    pub is_table: bool,
+    /// Whether an argument that is not known may set any key.
+    pub is_open: bool,
+    /// Whether it is sure to be reached, with the MaxText that is locked.
+    pub is_sure: bool,
+    /// Whether nothing before it can have written files.
+    pub is_first: bool,
+}
+
+impl Entry {
+    /// The file, from a folder on Python's path or from the working folder.
+    pub fn path(&self) -> Option<String> {
+        match self {
+            Self::Trainer => None,
+            Self::Module(module) => Some(format!("{}.py", module.replace('.', "/"))),
+            Self::Script(path) => Some(path.clone()),
+        }
+    }
+
+    pub fn is_in_maxtext(&self) -> bool {
+        self.path().is_none_or(|path| {
+            let parts: Vec<&str> = path.split('/').collect();
+            // A checkout's own folder is often named so too.
+            parts.iter().rposition(|part| matches!(*part, "maxtext" | "MaxText")).is_some_and(|package| {
+                !matches!(parts.get(package + 1), Some(&("benchmarks" | "tests" | "tools" | "end_to_end")))
+            })
+        })
+    }
+
+    /// Other programs may have keys, and a config class, of their own.
+    pub fn is_trainer(&self) -> bool {
+        let is_trainer = |path: &str| crate::run::maxtext::TRAINERS.iter().any(|trainer| path.ends_with(trainer));
+        self.path().is_none_or(|path| is_trainer(&path.replace("train_compile.py", "train.py")))
+    }
+}
+
+/// What a Python command line starts, and its arguments.
+pub fn entry(words: &[String]) -> Option<(Entry, &[String])> {
+    let program = words.first()?.rsplit('/').next()?.strip_prefix("python")?;
+    let options = words[1..].iter().take_while(|word| matches!(word.as_str(), "-u" | "-B" | "-O")).count();
+    match &words[1 + options..] {
+        _ if !program.chars().all(|c| c.is_ascii_digit() || c == '.') => None,
+        [option, module, rest @ ..] if option == "-m" => Some((Entry::Module(module.clone()), rest)),
+        [script, rest @ ..] if script.ends_with(".py") => Some((Entry::Script(script.clone()), rest)),
+        _ => None,
+    }
+}
+
+/// Whether a command may put another MaxText in place of the locked one.
+fn replaces_maxtext(command: &str) -> bool {
+    let has = |word: &str| command.split_whitespace().any(|own| own == word);
+    has("git")
+        || has("patch")
+        || (has("sed") && has("-i"))
+        || (has("install") && command.to_lowercase().contains("maxtext"))
+}
+
+pub fn of(job: &Job<'_>) -> Vec<Call> {
+    let mut environment: IndexMap<String, String> = job
+        .images
+        .iter()
+        .flat_map(|image| &image.env)
+        .chain(&job.spec.env)
+        .map(|(name, value)| (name.clone(), value.clone()))
+        .collect();
+    environment.extend(variables::of_settings(job));
+    environment.extend(job.spec.secrets.keys().map(|name| (name.clone(), shell::hole(name))));
+    let mut built = job.images.iter().flat_map(|image| &image.steps).peekable();
+    let is_first = built.peek().is_none();
+    let is_locked = !built.any(|step| replaces_maxtext(&step.arguments.join(" ")));
+    let mut finder = Finder { job, is_first, is_locked, calls: Vec::new() };
+    job.spec
+        .steps
+        .iter()
+        .for_each(|step| finder.step(step, environment.clone().into_iter().chain(step.env.clone()).collect()));
+    finder.calls
+}
+
+struct Finder<'a> {
+    job: &'a Job<'a>,
+    is_first: bool,
+    is_locked: bool,
+    calls: Vec<Call>,
+}
+
+impl Finder<'_> {
+    fn step(&mut self, step: &RunStep, variables: IndexMap<String, String>) {
+        let (place, mut folder, mut shell) = (&step.program.place, self.job.workdir(), Shell::default());
+        variables.iter().for_each(|(name, value)| shell.export(name, value));
+        let read = match &*step.program {
+            Program::Arguments(words) => shell.start(words.clone(), IndexMap::new()),
+            Program::Script(script) => shell.read(script),
+            Program::MaxText(call) => {
+                let setting = |(key, value): (&String, &String)| {
+                    let (key_place, value_place) = &call.places[key];
+                    (
+                        key.clone(),
+                        Setting {
+                            value: value.clone(),
+                            key_place: key_place.clone(),
+                            value_place: value_place.clone(),
+                        },
+                    )
+                };
+                let entry = |module: &Placed<String>| Placed {
+                    value: Entry::Module(module.value.clone()),
+                    place: module.place.clone(),
+                };
+                return self.calls.push(Call {
+                    place: place.clone(),
+                    entry: call.module.as_ref().map_or(Placed { value: Entry::Trainer, place: place.clone() }, entry),
+                    config: call.config.clone(),
+                    settings: call.settings.iter().map(setting).collect(),
+                    variables,
+                    folder,
+                    is_table: true,
+                    is_open: false,
+                    is_sure: self.is_locked,
+                    is_first: self.is_first,
+                });
+            }
+        };
+        for call in shell.calls {
+            let found = entry(&call.words)
+                .filter(|(entry, _)| entry.is_in_maxtext() && !entry.path().is_some_and(|path| has_hole(&path)));
+            match (found, &call.words[..]) {
+                (Some((entry, arguments)), _) => self.add(entry, arguments, &call, folder.clone(), place),
+                (None, [program, to]) if program == "cd" && call.is_sure && !has_hole(to) => {
+                    folder = folder.as_deref().or(to.starts_with('/').then_some("")).map(|folder| join(folder, to));
+                }
+                (None, words) => {
+                    folder = folder.filter(|_| !matches!(words[0].as_str(), "cd" | "pushd"));
+                    self.is_locked &= !replaces_maxtext(&words.join(" "));
+                }
+            }
+            self.is_first &= HARMLESS.contains(&call.words[0].as_str()) && (call.words[0] != "cd" || folder.is_some());
+        }
+        // A script that cannot be read may do anything.
+        self.is_first &= read.is_ok();
+    }
+
+    fn add(&mut self, entry: Entry, arguments: &[String], call: &shell::Call, folder: Option<String>, place: &Place) {
+        let config = arguments.first().filter(|first| !first.contains('=') && !first.starts_with('-'));
+        let settings = arguments.iter().filter_map(|argument| {
+            let (key, value) = argument.split_once('=').filter(|(key, _)| !has_hole(key) && !key.starts_with('-'))?;
+            let whole =
+                place.narrow(argument).or_else(|| place.narrow(&format!("{key}="))).unwrap_or_else(|| place.clone());
+            Some((key.to_owned(), Setting { value: value.to_owned(), key_place: whole.clone(), value_place: whole }))
+        });
+        let narrow = |part: &str| place.narrow(part).unwrap_or_else(|| place.clone());
+        let (Entry::Module(written) | Entry::Script(written)) = &entry else { return };
+        self.calls.push(Call {
+            place: place.clone(),
+            config: config.map(|config| Placed { value: config.clone(), place: narrow(config) }),
+            entry: Placed { place: narrow(written), value: entry },
+            settings: settings.collect(),
+            variables: call.variables.clone(),
+            folder,
+            is_table: false,
+            is_open: arguments.iter().any(|argument| has_hole(argument.split('=').next().unwrap_or(""))),
+            is_sure: call.is_sure && self.is_locked,
+            is_first: self.is_first,
+        });
+    }
+}
+
+impl Call {
+    /// The `M_` variables, by their key.
+    pub fn overrides(&self) -> impl Iterator<Item = (String, &str, &str)> {
+        self.variables
+            .iter()
+            .filter_map(|(name, value)| Some((name.strip_prefix("M_")?.to_lowercase(), &**name, &**value)))
+    }
+
+    /// Where a key is set, or else the call.
+    pub fn place_of(&self, key: &str) -> &Place {
+        self.settings.get(key).map_or(&self.entry.place, |setting| &setting.value_place)
+    }
+}

@@ -1,0 +1,191 @@
+//! `compile.<run>`: MaxText's own ahead-of-time compilation of the training step, on this CPU and without a network.
+
+use indexmap::IndexMap;
+use serde::{Deserialize, Serialize};
+
+use super::calls::{self, Call};
+use super::installed::Installed;
+use crate::base::accelerator::Accelerator;
+use crate::base::digest::{Digest, Fields};
+use crate::base::error::{Error, Placed, Result};
+use crate::base::process::{self, Running};
+use crate::base::secret::scrub;
+use crate::base::text;
+use crate::error;
+use crate::manifest::spec::{Compile, MaxText};
+use crate::manifest::{Kind, NodeId};
+use crate::project::{Known, Project};
+use crate::run::environment::Environment;
+use crate::run::job::Job;
+use crate::run::{isolate, local};
+use crate::shell::has_hole;
+use crate::store::files;
+
+pub const RECIPE: &str = "compile/1";
+
+/// These do not shape the step, and may name what is out of reach here.
+const LEFT_OUT: [&str; 6] =
+    ["run_name", "base_output_directory", "jax_cache_dir", "compiled_trainstep_file", "hardware", "dump_hlo"];
+const GIB: f64 = (1_u64 << 30) as f64;
+
+/// What the compiler said. A refusal is kept too, since the same inputs would give it again.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct Verdict {
+    pub topology: String,
+    /// On each device, in bytes.
+    pub peak_hbm: Option<u64>,
+    pub hbm_limit: Option<u64>,
+    /// Its cause, and the next step.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub refusal: Option<(String, String)>,
+}
+
+impl Verdict {
+    pub fn into_result(self, project: &Project<'_>, id: &NodeId) -> Result<Self> {
+        match self.refusal {
+            Some((cause, help)) => Err(Error::new(cause).at(&project.manifest.node(id).place).help(help)),
+            None => Ok(self),
+        }
+    }
+}
+
+fn topology(accelerator: &Accelerator) -> String {
+    accelerator.device_type.replace("v5litepod", "v5e")
+}
+
+/// The run's call of the trainer, and the settings and variables that the compiler gets from it.
+fn trainer(job: &Job<'_>) -> Result<(Call, IndexMap<String, String>)> {
+    let place = &job.spec.steps[0].program.place;
+    let mut trainers = calls::of(job).into_iter().filter(|call| call.entry.is_trainer());
+    let (Some(mut call), None) = (trainers.next(), trainers.next()) else {
+        let error = error!("{} does not start MaxText's trainer exactly once", job.id).at(place);
+        return Err(error.help("give each training its own run, or remove `compile`"));
+    };
+    let is_left_out = |key: &str| LEFT_OUT.contains(&key.to_lowercase().as_str());
+    call.variables.retain(|name, value| !name.strip_prefix("M_").is_some_and(is_left_out) && !has_hole(value));
+    let settings = call.settings.iter().filter(|(key, _)| !is_left_out(key));
+    let settings: IndexMap<String, String> =
+        settings.map(|(key, setting)| (key.clone(), setting.value.clone())).collect();
+    if call.is_open || settings.values().any(|value| has_hole(value)) {
+        let error = error!("some arguments of the trainer are known only when {} runs", job.id).at(place);
+        return Err(error.help("set their variables in `env`"));
+    }
+    Ok((call, settings))
+}
+
+/// Runs that differ only in their name, output or cluster share one result.
+pub fn fields(project: &Project<'_>, id: &NodeId, known: &mut Known<'_>) -> Result<Fields> {
+    let (manifest, mut fields) = (project.manifest, Fields::new());
+    let spec = manifest.compile(id)?;
+    let job = Job::of(manifest, &spec.run)?;
+    let (call, settings) = trainer(&job)?;
+    fields
+        .set("topology", topology(&spec.accelerator))
+        .set("slices", spec.slices)
+        .set_some("config", call.config.as_deref());
+    let own = call.config.as_ref().and_then(|config| std::fs::read(manifest.folder.join(&**config)).ok());
+    fields.set_some("the config's content", own.map(Digest::of));
+    settings.iter().for_each(|(key, value)| _ = fields.set(format!("maxtext/maxtext.{key}"), value));
+    call.variables.iter().for_each(|(name, value)| _ = fields.set(format!("env/env.{name}"), value));
+    let copies = job.images.iter().flat_map(|image| &image.copy);
+    fields.set_list("copy", copies.map(|copy| format!("{} {:?} {}", copy.source, copy.from, copy.to)));
+    for input in manifest.graph.dependencies(id) {
+        match input.kind {
+            Kind::Wheels => _ = fields.extend(project.wheels(input)?.fields()),
+            _ if manifest.node(id).needs.contains(input) => {}
+            _ => known.add(&mut fields, &input.to_string(), input),
+        }
+    }
+    Ok(fields)
+}
+
+pub fn execute(project: &Project<'_>, id: &NodeId, key: &Digest, known: &Known<'_>) -> Result<Verdict> {
+    project.session.store.memo(key, |_| true, || compile(project, id, known))?.into_result(project, id)
+}
+
+fn compile(project: &Project<'_>, id: &NodeId, known: &Known<'_>) -> Result<Verdict> {
+    let (session, spec) = (project.session, project.manifest.compile(id)?);
+    let (job, scratch) = (Job::of(project.manifest, &spec.run)?, session.store.scratch()?);
+    let (call, mut settings) = trainer(&job)?;
+    let installed = Installed::of(project, &job)?.ok_or_else(|| {
+        error!("mxb sees no MaxText in the wheels or sources of {}", job.id).help("lock MaxText, or remove `compile`")
+    })?;
+    let mut environment = Environment::prepare(project, id, known, &scratch.path().join("sources"))?;
+    for (name, value) in call.variables.iter().filter(|(name, _)| *name != "PATH") {
+        environment.variables.insert(name.clone(), environment.translate(value));
+    }
+    // Without the last, two compilations meet at libtpu's lock file.
+    let own = [("JAX_PLATFORMS", "cpu"), ("TPU_SKIP_MDS_QUERY", "1"), ("ALLOW_MULTIPLE_LIBTPU_LOAD", "1")];
+    environment.variables.extend(own.map(|(name, value)| (name.to_owned(), value.to_owned())));
+    ["HOME", "TMPDIR", "TPU_LOG_DIR"].iter().for_each(|name| environment.set(name, scratch.path()));
+
+    let target =
+        [("compile_topology", topology(&spec.accelerator)), ("compile_topology_num_slices", spec.slices.to_string())];
+    settings
+        .extend(target.into_iter().chain([("hardware", "tpu".to_owned())]).map(|(key, value)| (key.to_owned(), value)));
+    let module =
+        Placed { value: installed.trainer.replace(".py", "_compile").replace('/', "."), place: call.place.clone() };
+    let program = MaxText { settings, places: IndexMap::new(), module: Some(module), config: call.config };
+    let start = local::start_maxtext(&job, &program, &environment, scratch.path())?;
+    environment.variables.extend(start.variables);
+
+    let log = project.state_folder()?.join("compile").join(format!("{}.log", id.name));
+    let (mut command, output) = (environment.command(&start.arguments)?, files::create(&log, false)?);
+    command.stdin(std::process::Stdio::null()).stdout(output.try_clone()?).stderr(output);
+    let _permit = session.cpu.acquire()?;
+    let _progress =
+        session.reporter.progress("Compiling", format!("{} for {}", job.id, spec.accelerator.device_type), None);
+    let running = Running::start_group(&mut command);
+    let status =
+        running.map_err(|error| if isolate::was_denied(&error) { error.help(isolate::HELP) } else { error })?.wait()?;
+    process::check_interrupt()?;
+
+    let said = String::from_utf8_lossy(&std::fs::read(&log)?).into_owned();
+    let shown = log.strip_prefix(&project.manifest.folder).unwrap_or(&log).display().to_string();
+    judge(&scrub(&said), status.success(), spec).ok_or_else(|| {
+        let last: Vec<String> = said.lines().rev().take(8).map(|line| text::shorten(line, 300)).collect();
+        let last: Vec<String> = last.into_iter().rev().collect();
+        error!("the compiler {}:\n{}", process::describe_exit(status), last.join("\n"))
+            .help(format!("its whole output is in {shown}"))
+    })
+}
+
+/// The number that follows `label`.
+fn number_after(text: &str, label: &str) -> Option<f64> {
+    let rest = text.rsplit_once(label)?.1.trim_start();
+    rest[..rest.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(rest.len())].parse().ok()
+}
+
+/// `None` for a failure that is not the compiler's verdict, and so may pass.
+fn judge(said: &str, has_succeeded: bool, spec: &Compile) -> Option<Verdict> {
+    let mut verdict = Verdict {
+        topology: topology(&spec.accelerator),
+        hbm_limit: spec.accelerator.hbm_bytes(),
+        ..Verdict::default()
+    };
+    if has_succeeded {
+        // Older versions print only the sizes that MaxText itself adds up.
+        let size = |name: &str| number_after(said, &format!(" {name}_size_in_bytes="));
+        let sum = || Some(size("argument")? + size("output")? + size("temp")? - size("alias")?);
+        verdict.peak_hbm =
+            number_after(said, "Peak memory:").map(|gib| gib * GIB).or_else(sum).map(|bytes| bytes as u64);
+        return Some(verdict);
+    }
+    // libtpu logs harmless errors too, so only what ended the program counts.
+    let raised = said.lines().rev().find_map(|line| Some(line.split_once("RuntimeError: ")?.1)).unwrap_or("");
+    let marks = ["Unknown command line flag", "Unknown flag", "Illegal value"];
+    let of_flag = said.lines().find_map(|line| Some(&line[marks.iter().find_map(|mark| line.find(mark))?..]));
+    let (cause, help) = match (raised.split(':').next(), of_flag) {
+        (Some("RESOURCE_EXHAUSTED"), _) => (
+            format!("out of memory: {raised}"),
+            "lower `per_device_batch_size`, offload or recompute more, or take more chips",
+        ),
+        (Some("FAILED_PRECONDITION" | "INVALID_ARGUMENT" | "UNIMPLEMENTED"), _) => (
+            raised.to_owned(),
+            "change the flag or setting that it names, or pin the libtpu that the recipe was made for",
+        ),
+        (_, flag) => (flag?.to_owned(), "correct or remove the flag"),
+    };
+    Some(Verdict { refusal: Some((text::shorten(cause.trim(), 600), help.to_owned())), ..verdict })
+}

@@ -1,0 +1,168 @@
+//! The MaxText that a run would start, and the files beside it. No image is built, and only MaxText itself is fetched.
+
+use std::collections::{BTreeMap, HashMap};
+
+use super::extract;
+use super::schema::Schema;
+use crate::base::digest::{Digest, Fields};
+use crate::base::error::{Context, Result};
+use crate::base::pool::locked;
+use crate::base::{text, zip};
+use crate::image::copies;
+use crate::manifest::{Kind, NodeId};
+use crate::project::{Known, Project};
+use crate::run::job::Job;
+use crate::run::maxtext::TRAINERS;
+use crate::source::tree::{self, Entry, Located};
+
+/// Where the files of a wheel, and of the sources that a run needs, are taken to be.
+const WHEEL_ROOT: &str = "/<wheel>";
+const SOURCES_ROOT: &str = "/<sources>";
+
+pub struct Installed {
+    /// By absolute path, as the run sees it.
+    copied: BTreeMap<String, Located>,
+    wheel: Option<zip::Archive>,
+    /// Where modules may be.
+    pub roots: Vec<String>,
+    /// The root that holds the trainer.
+    pub root: String,
+    pub trainer: &'static str,
+    /// Such as `maxtext 0.2.7`.
+    pub name: String,
+    pub schema: Schema,
+    /// Stands for the schema.
+    pub key: Digest,
+}
+
+/// What decides which MaxText a run has.
+pub type Setting<'a> = (Option<&'a NodeId>, Option<&'a NodeId>, Vec<&'a NodeId>, Option<&'a str>, Option<String>);
+
+pub fn setting<'a>(job: &Job<'a>) -> Setting<'a> {
+    let needs = job.manifest.node(job.id).needs.iter().filter(|need| need.kind == Kind::Source && job.is_local());
+    (job.spec.image.as_ref(), job.wheels(), needs.collect(), job.variable("PYTHONPATH"), job.workdir())
+}
+
+impl Installed {
+    /// `None` if `mxb` sees no MaxText: it is in a base, or a source is still to be written by a run.
+    pub fn of(project: &Project<'_>, job: &Job<'_>) -> Result<Option<Self>> {
+        let (_, _, needs, search_path, workdir) = setting(job);
+        let copied = job.images.iter().flat_map(|image| &image.copy).map(|copy| &copy.source);
+        let mut digests = HashMap::new();
+        for id in copied.chain(needs.iter().copied()) {
+            if project.manifest.node(id).needs.iter().any(|need| need.kind == Kind::Run) {
+                return Ok(None);
+            }
+            let tree = project.source(id)?.scan()?;
+            locked(&project.scanned).insert(*digests.entry(id).or_insert(tree.digest()), tree);
+        }
+        let copies = copies::gather(project, &job.images, &Known::new(&|id| digests.get(id).copied().map(Into::into)))?;
+        let mut tops: Vec<String> = copies.roots.iter().map(|root| format!("/{root}")).collect();
+        let mut copied: BTreeMap<_, _> =
+            copies.files.into_iter().map(|(path, file)| (format!("/{path}"), file)).collect();
+        for id in needs {
+            let ((folder, tree), top) = (project.source_tree(id, &digests[id])?, format!("{SOURCES_ROOT}/{}", id.name));
+            copied.extend(tree::select(&tree, &folder, "").map(|(path, file)| (format!("{top}/{path}"), file)));
+            tops.push(top);
+        }
+        let importable = workdir.iter().map(String::as_str).chain(search_path.unwrap_or("").split(':'));
+        let tops = tops.iter().flat_map(|top| [join(top, "src"), top.clone()]);
+        let roots = importable
+            .filter(|root| root.starts_with('/'))
+            .map(str::to_owned)
+            .chain(tops)
+            .chain([WHEEL_ROOT.to_owned()]);
+        let (schema, key) = (Schema::default(), Digest::of(""));
+        let mut this = Self {
+            copied,
+            wheel: None,
+            roots: roots.collect(),
+            root: String::new(),
+            trainer: "",
+            name: "this MaxText".to_owned(),
+            schema,
+            key,
+        };
+
+        let mut fields = Fields::new();
+        if !this.find_trainer() {
+            let Some(wheels) = job.wheels().map(|id| project.wheels(id)).transpose()? else { return Ok(None) };
+            let is_wanted =
+                |package: &&crate::lockfile::Package| package.name == "maxtext" && !wheels.is_built_for_image(package);
+            let Some(package) = wheels.locked.packages.iter().find(is_wanted) else { return Ok(None) };
+            let file = wheels.wheel(package)?;
+            this.wheel = Some(wheels.blame(package, zip::Archive::open(&project.session.store.blob_path(&file.hash)))?);
+            this.name = format!("maxtext {}", package.version);
+            fields.set("wheel", file.hash);
+            if !this.find_trainer() {
+                return Ok(None);
+            }
+        }
+        let inputs = this.inputs();
+        for (name, path) in &inputs {
+            if let Some(Located { entry: Entry::File { content, .. }, .. }) = this.copied.get(path) {
+                fields.set(name, content.digest);
+            }
+        }
+        this.key = fields.key(extract::RECIPE);
+        let extract = || {
+            let texts = inputs.iter().map(|(name, path)| Ok((name.clone(), this.read(path)?)));
+            extract::extract(&texts.collect::<Result<_>>()?)
+                .context(|| format!("cannot read the keys of {}", this.name))
+        };
+        this.schema = project.session.store.memo(&this.key, |_| true, extract)?;
+        Ok(Some(this))
+    }
+
+    fn find_trainer(&mut self) -> bool {
+        let in_root =
+            |root: &String| Some((root.clone(), TRAINERS.into_iter().find(|trainer| self.has(&join(root, trainer)))?));
+        self.roots.iter().find_map(in_root).map(|found| (self.root, self.trainer) = found).is_some()
+    }
+
+    /// The schema's files: by their path below the package, and in full. For a while it was split over two packages.
+    fn inputs(&self) -> BTreeMap<String, String> {
+        let packages = ["MaxText/", "maxtext/"].map(|package| join(&self.root, package) + "/");
+        let below = |package: &String, path: String| Some((path.strip_prefix(package)?.to_owned(), path));
+        let all = packages.iter().flat_map(|package| self.paths().filter_map(move |path| below(package, path)));
+        all.filter(|(name, _)| extract::is_input(name)).collect()
+    }
+
+    pub fn paths(&self) -> impl Iterator<Item = String> {
+        let packed =
+            self.wheel.iter().flat_map(|wheel| &wheel.entries).map(|entry| format!("{WHEEL_ROOT}/{}", entry.path));
+        self.copied.keys().cloned().chain(packed)
+    }
+
+    fn packed(&self, path: &str) -> Option<(&zip::Archive, &zip::Entry)> {
+        let wheel = self.wheel.as_ref()?;
+        Some((wheel, wheel.find(path.strip_prefix(WHEEL_ROOT)?.strip_prefix('/')?)?))
+    }
+
+    /// A path behind a symlink is taken to exist.
+    pub fn has(&self, path: &str) -> bool {
+        let is_link = |above: &str| matches!(self.copied.get(above), Some(Located { entry: Entry::Symlink(_), .. }));
+        self.copied.contains_key(path) || self.packed(path).is_some() || crate::rootfs::ancestors(path).any(is_link)
+    }
+
+    pub fn read(&self, path: &str) -> Result<String> {
+        match (self.copied.get(path), self.packed(path)) {
+            (Some(file), _) => text::read(&file.path),
+            (_, Some((wheel, entry))) => Ok(String::from_utf8_lossy(&wheel.read(entry)?).into_owned()),
+            _ => Err(crate::error!("there is no {path}")),
+        }
+    }
+}
+
+/// `path` as seen from `folder`, without `.` and `..`.
+pub fn join(folder: &str, path: &str) -> String {
+    let mut parts = Vec::new();
+    for part in if path.starts_with('/') { "" } else { folder }.split('/').chain(path.split('/')) {
+        match part {
+            "" | "." => {}
+            ".." => _ = parts.pop(),
+            _ => parts.push(part),
+        }
+    }
+    format!("/{}", parts.join("/"))
+}

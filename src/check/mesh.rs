@@ -1,0 +1,158 @@
+//! Whether the mesh fits the devices and slices, and the batch fits the mesh.
+
+use std::collections::BTreeMap;
+
+use serde_json::Value;
+
+use super::Report;
+use super::config::Config;
+use crate::base::accelerator::Hardware;
+use crate::base::text;
+use crate::error;
+use crate::manifest::spec::Check;
+
+/// With one of these, MaxText or libtpu makes its mesh of other devices than the accelerator's.
+const OTHER_DEVICES: [&str; 6] = [
+    "compile_topology",
+    "num_slices",
+    "subslice_shape",
+    "elastic_enabled",
+    "inference_benchmark_test",
+    "enable_single_controller",
+];
+const OTHER_DEVICES_VARIABLES: [&str; 6] =
+    ["TPU_VISIBLE_", "TPU_PROCESS_BOUNDS", "TPU_CHIPS_PER_", "TPU_HOST_BOUNDS", "TPU_MEGACORE", "CUDA_VISIBLE_DEVICES"];
+
+/// The size of each axis, by its name in `mesh_axes`.
+type Axes = BTreeMap<String, i64>;
+
+pub fn check(report: &mut Report<'_>, config: &Config<'_>) {
+    let (job, call) = (report.job, config.call);
+    let is_narrowed = |(name, value): (&String, &String)| {
+        OTHER_DEVICES_VARIABLES.iter().any(|start| name.starts_with(start)) || value.contains("chip_config_name")
+    };
+    let accelerator = job
+        .accelerator()
+        .filter(|accelerator| accelerator.hardware != Hardware::Cpu && accelerator.hardware == job.hardware());
+    let is_on_cpu = call.variables.get("JAX_PLATFORMS").is_some_and(|platforms| platforms.starts_with("cpu"));
+    let Some(accelerator) = accelerator.filter(|_| !is_on_cpu && call.entry.is_trainer() && config.is_whole) else {
+        return;
+    };
+    if OTHER_DEVICES.iter().chain(&["custom_mesh_and_rule"]).any(|key| config.may_be_set(key))
+        || call.variables.iter().any(is_narrowed)
+    {
+        return;
+    }
+    let devices = i64::from(accelerator.hosts * accelerator.chips_per_host * accelerator.devices_per_chip);
+    let slices = i64::from(job.scheduling.slices.unwrap_or(1));
+    // Which machines with GPUs count as one slice depends on their links, and on the version of jax.
+    let is_certain = call.is_sure && (accelerator.hardware == Hardware::Tpu || slices == 1);
+    let name = &accelerator.device_type;
+    let ici = fit(
+        report,
+        config,
+        "ici",
+        (devices, format!("the {} of {name}", text::count(devices as usize, "device"))),
+        is_certain,
+    );
+    // MaxText reads the dcn axes only if there are several slices.
+    let dcn = fit(report, config, "dcn", (slices, text::count(slices as usize, "slice")), is_certain && slices > 1);
+    if let Some((ici, dcn)) = ici.zip(dcn) {
+        batch(
+            report,
+            config,
+            &|axis| ici.get(axis).unwrap_or(&1) * dcn.get(axis).unwrap_or(&1),
+            devices * slices,
+            is_certain,
+        );
+    }
+}
+
+fn fit(
+    report: &mut Report<'_>,
+    config: &Config<'_>,
+    group: &str,
+    (target, what): (i64, String),
+    is_certain: bool,
+) -> Option<Axes> {
+    let (prefix, in_mesh) = (format!("{group}_"), config.value("mesh_axes")?);
+    let mut sizes = Vec::new();
+    for key in config.schema.keys.range(prefix.clone()..).map(|(key, _)| key).take_while(|key| key.starts_with(&prefix))
+    {
+        let Some(axis) = key[prefix.len()..].strip_suffix("_parallelism") else { continue };
+        let axis = if axis == "pipeline" { "stage" } else { axis };
+        if in_mesh.as_array()?.iter().any(|own| own == axis) {
+            sizes.push((key, axis, config.number(key).filter(|size| size.fract() == 0.0 && size.abs() < 1e9)? as i64));
+        }
+    }
+    let open: Vec<&String> = sizes.iter().filter(|(.., size)| *size == -1).map(|(key, ..)| *key).collect();
+    let product =
+        sizes.iter().filter(|(.., size)| *size != -1).fold(1_i64, |product, (.., size)| product.saturating_mul(*size));
+    let shown: Vec<String> =
+        sizes.iter().filter(|(.., size)| *size != 1).map(|(key, _, size)| format!("{key}={size}")).collect();
+    let shown = if shown.is_empty() { format!("every {group} axis is 1") } else { shown.join(", ") };
+    let error = match open[..] {
+        [] if product != target => error!("the {group} axes multiply to {product}, and the run has {what}: {shown}")
+            .help("set one axis to -1, which takes what the others leave"),
+        [_] if product < 1 || target % product != 0 => {
+            error!("the other {group} axes multiply to {product}, which does not divide {what}: {shown}")
+                .help(format!("make their product a divisor of {target}"))
+        }
+        [_, _, ..] => error!("only one {group} axis can be -1: {shown}").help(format!(
+            "give {} a size, such as 1",
+            open.iter().find(|key| !config.call.settings.contains_key(**key)).unwrap_or(&open[0])
+        )),
+        _ => {
+            return Some(
+                sizes
+                    .iter()
+                    .map(|(_, axis, size)| ((*axis).to_owned(), if *size == -1 { target / product } else { *size }))
+                    .collect(),
+            );
+        }
+    };
+    let given =
+        sizes.iter().filter(|(key, ..)| config.call.settings.contains_key(*key)).max_by_key(|(.., size)| size.abs());
+    report.add(Check::Mesh, is_certain, error.at(config.call.place_of(given.map_or("", |(key, ..)| key))));
+    None
+}
+
+fn batch(report: &mut Report<'_>, config: &Config<'_>, size: &dyn Fn(&str) -> i64, devices: i64, is_certain: bool) {
+    const KEY: &str = "per_device_batch_size";
+    let Some(each) = config.number(KEY) else { return };
+    let (exact, rules) = (each * devices as f64, config.value("logical_axis_rules").unwrap_or_default());
+    let batch = exact as i64;
+    let rule = rules.as_array().into_iter().flatten().find(|rule| rule[0] == "activation_batch");
+    let axes = rule.and_then(|rule| rule[1].as_array()).into_iter().flatten().filter_map(Value::as_str);
+    // Experts can share the work along the sequence instead.
+    let is_shared = config.value("expert_shard_attention_option").is_some_and(|option| option == "context");
+    let axes: Vec<&str> = axes.filter(|axis| size(axis) > 1 && !(is_shared && *axis == "expert")).collect();
+    let shards: i64 = axes.iter().map(|axis| size(axis)).product();
+    let microbatches = config
+        .number("num_pipeline_microbatches")
+        .map(|count| count as i64)
+        .filter(|count| *count > 0 && size("stage") > 1);
+    let whole = format!("{KEY}={each} on {devices} devices is a batch of {exact}");
+    let (is_fatal, error) = match microbatches {
+        _ if batch < 1 => (true, error!("{whole}, which is less than one").help("raise it")),
+        Some(count) if batch % count != 0 => (
+            true,
+            error!("{whole}, which {count} pipeline microbatches do not divide")
+                .help(format!("make the batch a multiple of {count}")),
+        ),
+        // XLA can pad a batch that does not divide, but a kernel under shard_map cannot.
+        _ if batch % shards != 0 || exact.fract() > 1e-6 => (
+            false,
+            error!(
+                "{whole}, which does not divide into the {shards} shards of {}",
+                if axes.is_empty() { "the mesh".to_owned() } else { axes.join(" × ") }
+            )
+            .help(format!(
+                "make it a multiple of {}, or move devices to the tensor or context axis",
+                shards as f64 / devices as f64
+            )),
+        ),
+        _ => return,
+    };
+    report.add(Check::Batch, is_fatal && is_certain, error.at(config.call.place_of(KEY)));
+}

@@ -1,0 +1,128 @@
+//! Preflight: what would doom a run, found from the manifest, the lock and the locked MaxText. No cluster is asked.
+//!
+//! Only what is certain is an error. What `mxb` cannot see, it leaves alone or warns of.
+
+pub mod calls;
+pub mod compile;
+mod config;
+mod extract;
+mod flags;
+mod hardware;
+mod installed;
+mod keys;
+mod mesh;
+mod packages;
+mod paths;
+mod schema;
+pub mod upgrade;
+
+use std::collections::HashMap;
+
+use config::Config;
+use indexmap::IndexMap;
+use installed::Installed;
+
+use crate::base::error::{Error, Result};
+use crate::base::{process, text};
+use crate::error;
+use crate::manifest::NodeId;
+use crate::manifest::spec::Check;
+use crate::project::Project;
+use crate::run::job::Job;
+use crate::run::variables;
+
+pub struct Finding {
+    pub check: Check,
+    pub is_error: bool,
+    pub problem: Error,
+    /// The members of a matrix often share one.
+    pub runs: Vec<NodeId>,
+}
+
+impl Finding {
+    /// With its runs, and the name of its check.
+    pub fn diagnostic(&self) -> Error {
+        let runs: Vec<String> = self.runs.iter().map(ToString::to_string).collect();
+        let allow = format!("if this is meant, add `allow = [\"{}\"]` to the run", self.check.name());
+        let help = self.problem.advice().map_or(allow.clone(), |help| format!("{help}\n{allow}"));
+        self.problem.clone().within(text::list(&runs, 3)).help(help)
+    }
+}
+
+/// The findings of one run.
+struct Report<'a> {
+    job: &'a Job<'a>,
+    found: Vec<(Check, bool, Error)>,
+}
+
+impl Report<'_> {
+    fn add(&mut self, check: Check, is_certain: bool, problem: Error) {
+        if !self.job.spec.allow.contains(&check) {
+            self.found.push((check, is_certain, problem));
+        }
+    }
+}
+
+/// Each run's MaxText, which is looked for once for all the runs that share it.
+#[derive(Default)]
+struct Copies<'a>(HashMap<installed::Setting<'a>, Result<Option<Installed>>>);
+
+impl<'a> Copies<'a> {
+    fn of(&mut self, project: &Project<'_>, job: &Job<'a>) -> &Result<Option<Installed>> {
+        self.0.entry(installed::setting(job)).or_insert_with(|| Installed::of(project, job))
+    }
+}
+
+/// What is wrong with `runs`, in the order of the manifest's text.
+pub fn run<'a>(project: &Project<'a>, runs: impl IntoIterator<Item = &'a NodeId>) -> Result<Vec<Finding>> {
+    let (mut copies, mut findings) = (Copies::default(), IndexMap::new());
+    for id in runs {
+        process::check_interrupt()?;
+        let job = Job::of(project.manifest, id)?;
+        let mut report = Report { job: &job, found: Vec::new() };
+        let calls = calls::of(&job);
+        examine(project, &mut report, &calls, if calls.is_empty() { &Ok(None) } else { copies.of(project, &job) });
+        for (check, is_error, problem) in report.found {
+            let key = (problem.position(), is_error);
+            let finding = findings.entry(key).or_insert_with(|| Finding { check, is_error, problem, runs: Vec::new() });
+            if finding.runs.last() != Some(id) {
+                finding.runs.push(id.clone());
+            }
+        }
+    }
+    findings.sort_keys();
+    Ok(findings.into_values().collect())
+}
+
+fn examine(
+    project: &Project<'_>,
+    report: &mut Report<'_>,
+    calls: &[calls::Call],
+    installed: &Result<Option<Installed>>,
+) {
+    let job = report.job;
+    hardware::check(report);
+    packages::check(report, &project.lock, calls.iter().any(|call| call.is_sure && call.is_first));
+    if calls.is_empty() {
+        let set = variables::of_settings(job);
+        let value = |name: &str| set.get(name).map(String::as_str).or(job.variable(name)).map(str::to_owned);
+        flags::check(report, value, &job.spec.steps[0].program.place);
+    }
+    for call in calls {
+        flags::check(report, |name| call.variables.get(name).cloned(), &call.place);
+        paths::check(report, call);
+        let unchecked = match installed {
+            Ok(Some(installed)) => {
+                config::check_entry(report, call, installed);
+                let config = Config::read(report, call, installed);
+                keys::check(report, &config, &installed.name);
+                mesh::check(report, &config);
+                continue;
+            }
+            Ok(None) => error!("its keys are not checked, because mxb sees no MaxText in its wheels or sources")
+                .help("lock MaxText as a requirement, or copy its checkout into the image"),
+            Err(problem) => problem.clone().within("its keys are not checked"),
+        };
+        report.add(Check::Unchecked, false, unchecked.at(&call.entry.place));
+    }
+}

@@ -1,0 +1,80 @@
+//! Whether what a call reads and writes is in a bucket or on a mount.
+
+use super::Report;
+use super::calls::Call;
+use super::installed::join;
+use crate::base::text;
+use crate::error;
+use crate::manifest::spec::Check;
+use crate::run::OUTPUT;
+use crate::shell::has_hole;
+
+const WRITTEN: &str = "base_output_directory";
+/// Each with the `dataset_type`s that read it. Without any, it is always read.
+const READ: [(&str, &[&str]); 5] = [
+    ("dataset_path", &["tfds", "c4_mlperf"]),
+    ("grain_train_files", &["grain"]),
+    ("hf_train_files", &["hf"]),
+    ("load_parameters_path", &[]),
+    ("load_full_state_path", &[]),
+];
+
+pub fn check(report: &mut Report<'_>, call: &Call) {
+    let job = report.job;
+    let value = |key: &str| {
+        let variable = || call.variables.get(&format!("M_{}", key.to_uppercase()));
+        call.settings
+            .get(key)
+            .map(|setting| &setting.value)
+            .or_else(variable)
+            .map(|value| value.trim_matches(['"', '\'']))
+    };
+    let is_read = |types: &[&str]| types.is_empty() || value("dataset_type").is_none_or(|own| types.contains(&own));
+    for key in READ.iter().filter(|(_, types)| is_read(types)).map(|(key, _)| *key).chain([WRITTEN]) {
+        let Some(written) = value(key).filter(|path| {
+            !matches!(&*path.to_lowercase(), "" | "none" | "null") && !path.contains("://") && !has_hole(path)
+        }) else {
+            continue;
+        };
+        let (path, place) = (join(call.folder.as_deref().unwrap_or("/<workdir>"), written), call.place_of(key));
+        let is_copied = job.images.iter().flat_map(|image| &image.copy).any(|copy| text::is_below(&path, &copy.to));
+        match job.mount_of(&path) {
+            Some((at, mount)) if key == WRITTEN && job.manifest.volume(mount).is_ok_and(|volume| volume.read_only) => {
+                let error = error!("`{key}` is on {at}, which is mounted read-only").at(place);
+                // On `local` a mount is a symlink, which protects nothing.
+                report.add(
+                    Check::ReadOnlyPath,
+                    call.is_sure && !job.is_local(),
+                    error.help("write elsewhere, or remove `read-only`"),
+                );
+            }
+            Some(_) => {}
+            None if job.is_local()
+                || text::is_below(&path, OUTPUT)
+                || (key != WRITTEN && (is_copied || !call.is_first)) => {}
+            None => {
+                let fate = if key == WRITTEN {
+                    "what is written there ends with the container"
+                } else {
+                    "only the image's base could hold it"
+                };
+                let help = match written.strip_prefix("gs:") {
+                    Some(rest) => format!("did you mean gs://{}?", rest.trim_start_matches('/')),
+                    None => match text::nearest(
+                        path.split_inclusive('/').take(2).collect::<String>().trim_end_matches('/'),
+                        job.spec.mounts.keys(),
+                    ) {
+                        Some(near) => format!("did you mean a path below {near}?"),
+                        None => "use gs://BUCKET, or add the folder to `mounts`".to_owned(),
+                    },
+                };
+                // A cluster of XPK's can mount storage by itself.
+                report.add(
+                    Check::UnmountedPath,
+                    false,
+                    error!("`{key}` is neither a bucket nor on a mount, so {fate}").at(place).help(help),
+                );
+            }
+        }
+    }
+}

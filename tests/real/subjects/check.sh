@@ -1,0 +1,25 @@
+# shellcheck shell=bash
+# Preflight checks, and compiling ahead of time, with the real MaxText and libtpu.
+
+# shellcheck source=../lib.sh
+. "$(dirname "$0")/../lib.sh"
+
+values_are_refused_only_where_maxtext_refuses_them() {
+  need example
+  copy_example
+  sed -n '/^\[wheels/,/^$/p' maxtext.toml.example >maxtext.toml
+  unshare --net "$MXB" exec -- env JAX_PLATFORMS=cpu "MXB_CACHE_DIR=$MXB_CACHE_DIR" python "$REAL/compare_pydantic.py" "$MXB"
+}
+
+two_compile_at_once_and_one_has_a_misspelt_flag() {
+  need example
+  copy_example
+  sed 's/^image = .*/&\naccelerator = "v5e-4"/' maxtext.toml.example >maxtext.toml
+  printf '[run.misspelt]\nextends = "train"\nxla-flags = ["--xla_tpu_scoped_vmem_limit_kb=1"]\n' >>maxtext.toml
+  refuses 'Did you mean: xla_tpu_scoped_vmem_limit_kib' unshare --net "$MXB" check --compile --locked 'run.*'
+  unshare --net "$MXB" check --compile train --json >fits.json
+  holds fits.json '.nodes[0] | .status == "cached" and (.outputs | 0 < .["peak-hbm"] and .["peak-hbm"] < .["hbm-limit"])'
+}
+
+check values_are_refused_only_where_maxtext_refuses_them
+check two_compile_at_once_and_one_has_a_misspelt_flag
