@@ -7,6 +7,7 @@ mod check;
 mod cli;
 mod cloud;
 mod image;
+mod import;
 mod lock;
 mod lockfile;
 mod manifest;

@@ -17,7 +17,7 @@ impl Applier<'_> {
     pub(super) fn build(&self, id: &NodeId, known: &mut Known<'_>, outcome: &mut Outcome) -> Result<()> {
         let (project, publish) = (self.project, self.options.publish);
         // An export, or the mxb that follows a detached run, needs no resource to be there.
-        if !publish && cloud::is_cloud(project.manifest, id) {
+        if (!publish && cloud::is_cloud(project.manifest, id)) || self.options.needless.contains(id) {
             (outcome.status, outcome.outputs) = (Status::Cached, Some(outputs::of_name(id)));
             return Ok(());
         }

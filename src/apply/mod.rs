@@ -38,6 +38,8 @@ pub struct Options {
     pub detach: Option<Vec<OsString>>,
     /// This is that second `mxb`. The first has seen to all but the target.
     pub is_background: bool,
+    /// Nodes that count as done.
+    pub needless: HashSet<NodeId>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]

@@ -6,11 +6,14 @@ use super::installed::join;
 use crate::base::error::{Place, Placed};
 use crate::manifest::spec::{Program, RunStep};
 use crate::run::job::Job;
+use crate::run::maxtext::TRAINERS;
 use crate::run::variables;
 use crate::shell::{self, Shell, has_hole};
 
 /// These leave every file as it is.
-const HARMLESS: [&str; 12] = ["set", "echo", "cd", "date", "ls", "pwd", "sleep", "trap", "ulimit", "tee", "cat", "env"];
+const HARMLESS: [&str; 11] = ["set", "echo", "cd", "date", "ls", "pwd", "sleep", "trap", "ulimit", "cat", "env"];
+/// These start the rest of their command line.
+const WRAPPERS: [&str; 6] = ["timeout", "stdbuf", "numactl", "nice", "taskset", "uv"];
 
 #[derive(Clone)]
 pub enum Entry {
@@ -43,6 +46,8 @@ pub struct Call {
     pub is_sure: bool,
     /// Whether nothing before it can have written files.
     pub is_first: bool,
+    /// Variables that its script sets and never uses. Each may be an argument that lost its backslash.
+    pub strays: Vec<String>,
 }
 
 impl Entry {
@@ -59,25 +64,36 @@ impl Entry {
         self.path().is_none_or(|path| {
             let parts: Vec<&str> = path.split('/').collect();
             // A checkout's own folder is often named so too.
-            parts.iter().rposition(|part| matches!(*part, "maxtext" | "MaxText")).is_some_and(|package| {
-                !matches!(parts.get(package + 1), Some(&("benchmarks" | "tests" | "tools" | "end_to_end")))
-            })
+            parts
+                .iter()
+                .rposition(|part| strsim::damerau_levenshtein(&part.to_lowercase(), "maxtext") <= 1)
+                .is_some_and(|package| {
+                    !matches!(parts.get(package + 1), Some(&("benchmarks" | "tests" | "tools" | "end_to_end")))
+                })
         })
     }
 
     /// Other programs may have keys, and a config class, of their own.
     pub fn is_trainer(&self) -> bool {
-        let is_trainer = |path: &str| crate::run::maxtext::TRAINERS.iter().any(|trainer| path.ends_with(trainer));
+        let is_trainer = |path: &str| TRAINERS.iter().any(|trainer| path.ends_with(trainer));
         self.path().is_none_or(|path| is_trainer(&path.replace("train_compile.py", "train.py")))
     }
 }
 
 /// What a Python command line starts, and its arguments.
 pub fn entry(words: &[String]) -> Option<(Entry, &[String])> {
-    let program = words.first()?.rsplit('/').next()?.strip_prefix("python")?;
-    let options = words[1..].iter().take_while(|word| matches!(word.as_str(), "-u" | "-B" | "-O")).count();
-    match &words[1 + options..] {
-        _ if !program.chars().all(|c| c.is_ascii_digit() || c == '.') => None,
+    let is_python = |word: &String| {
+        let version = word.rsplit('/').next().and_then(|name| name.strip_prefix("python"));
+        version.is_some_and(|version| version.chars().all(|c| c.is_ascii_digit() || c == '.'))
+    };
+    let start =
+        words.iter().position(is_python).filter(|start| *start == 0 || WRAPPERS.contains(&words[0].as_str()))?;
+    let mut rest = &words[start + 1..];
+    while let Some(option) = rest.first().filter(|word| word.starts_with('-') && !matches!(word.as_str(), "-m" | "-c"))
+    {
+        rest = rest.get(1 + usize::from(matches!(option.as_str(), "-W" | "-X"))..)?;
+    }
+    match rest {
         [option, module, rest @ ..] if option == "-m" => Some((Entry::Module(module.clone()), rest)),
         [script, rest @ ..] if script.ends_with(".py") => Some((Entry::Script(script.clone()), rest)),
         _ => None,
@@ -87,10 +103,15 @@ pub fn entry(words: &[String]) -> Option<(Entry, &[String])> {
 /// Whether a command may put another MaxText in place of the locked one.
 fn replaces_maxtext(command: &str) -> bool {
     let has = |word: &str| command.split_whitespace().any(|own| own == word);
-    has("git")
-        || has("patch")
-        || (has("sed") && has("-i"))
-        || (has("install") && command.to_lowercase().contains("maxtext"))
+    let moves = has("git")
+        && ["checkout", "switch", "clone", "pull", "apply", "reset", "merge", "cherry-pick"].into_iter().any(has);
+    moves || has("patch") || (has("sed") && has("-i")) || (has("install") && command.to_lowercase().contains("maxtext"))
+}
+
+/// Whether a folder that Python searches may hold a MaxText which is not the locked one.
+fn may_shadow(job: &Job<'_>, folder: &str) -> bool {
+    let on_host = |trainer: &&str| job.is_local() && job.host_folder().join(folder).join(trainer).exists();
+    has_hole(folder) || job.mount_of(folder).is_some() || TRAINERS.iter().any(on_host)
 }
 
 pub fn of(job: &Job<'_>) -> Vec<Call> {
@@ -111,6 +132,12 @@ pub fn of(job: &Job<'_>) -> Vec<Call> {
         .steps
         .iter()
         .for_each(|step| finder.step(step, environment.clone().into_iter().chain(step.env.clone()).collect()));
+    let shadowed = |call: &Call| {
+        call.variables
+            .get("PYTHONPATH")
+            .is_some_and(|path| path.split(':').any(|folder| !folder.is_empty() && may_shadow(job, folder)))
+    };
+    finder.calls.iter_mut().for_each(|call| call.is_sure &= !shadowed(call));
     finder.calls
 }
 
@@ -123,7 +150,8 @@ struct Finder<'a> {
 
 impl Finder<'_> {
     fn step(&mut self, step: &RunStep, variables: IndexMap<String, String>) {
-        let (place, mut folder, mut shell) = (&step.program.place, self.job.workdir(), Shell::default());
+        let (job, place, mut shell) = (self.job, &step.program.place, Shell::default());
+        let mut folder = job.workdir().or_else(|| (job.has_bare_base() && !job.is_local()).then(|| "/".to_owned()));
         variables.iter().for_each(|(name, value)| shell.export(name, value));
         let read = match &*step.program {
             Program::Arguments(words) => shell.start(words.clone(), IndexMap::new()),
@@ -155,9 +183,19 @@ impl Finder<'_> {
                     is_open: false,
                     is_sure: self.is_locked,
                     is_first: self.is_first,
+                    strays: Vec::new(),
                 });
             }
         };
+        let script = if let Program::Script(script) = &*step.program { script.as_str() } else { "" };
+        let is_stray = |name: &&String| {
+            !variables.contains_key(*name)
+                && !script.contains(&format!("${name}"))
+                && !script.contains(&format!("${{{name}"))
+        };
+        let (strays, earlier): (Vec<String>, _) =
+            (shell.variables.keys().filter(is_stray).cloned().collect(), self.calls.len());
+        self.is_locked &= !may_shadow(job, folder.as_deref().unwrap_or(""));
         for call in shell.calls {
             let found = entry(&call.words)
                 .filter(|(entry, _)| entry.is_in_maxtext() && !entry.path().is_some_and(|path| has_hole(&path)));
@@ -165,39 +203,50 @@ impl Finder<'_> {
                 (Some((entry, arguments)), _) => self.add(entry, arguments, &call, folder.clone(), place),
                 (None, [program, to]) if program == "cd" && call.is_sure && !has_hole(to) => {
                     folder = folder.as_deref().or(to.starts_with('/').then_some("")).map(|folder| join(folder, to));
+                    self.is_locked &= !may_shadow(job, folder.as_ref().unwrap_or(to));
                 }
                 (None, words) => {
                     folder = folder.filter(|_| !matches!(words[0].as_str(), "cd" | "pushd"));
                     self.is_locked &= !replaces_maxtext(&words.join(" "));
                 }
             }
-            self.is_first &= HARMLESS.contains(&call.words[0].as_str()) && (call.words[0] != "cd" || folder.is_some());
+            self.is_first &= !call.writes
+                && HARMLESS.contains(&call.words[0].as_str())
+                && (call.words[0] != "cd" || folder.is_some());
         }
         // A script that cannot be read may do anything.
         self.is_first &= read.is_ok();
+        self.calls[earlier..].iter_mut().for_each(|call| call.strays.clone_from(&strays));
     }
 
     fn add(&mut self, entry: Entry, arguments: &[String], call: &shell::Call, folder: Option<String>, place: &Place) {
-        let config = arguments.first().filter(|first| !first.contains('=') && !first.starts_with('-'));
-        let settings = arguments.iter().filter_map(|argument| {
-            let (key, value) = argument.split_once('=').filter(|(key, _)| !has_hole(key) && !key.starts_with('-'))?;
+        let config = arguments.first().filter(|first| {
+            !first.contains('=') && !first.starts_with('-') && (first.contains(['.', '/']) || has_hole(first))
+        });
+        let settings = arguments.iter().skip(config.iter().count()).filter_map(|argument| {
+            // To the trainer, a plain word is a key without a value.
+            let plain = Some((argument.as_str(), ""))
+                .filter(|_| entry.is_trainer() && !arguments.iter().any(|other| other.starts_with("--")));
+            let (key, value) = argument.split_once('=').or(plain).filter(|(key, _)| !has_hole(key))?;
             let whole =
                 place.narrow(argument).or_else(|| place.narrow(&format!("{key}="))).unwrap_or_else(|| place.clone());
             Some((key.to_owned(), Setting { value: value.to_owned(), key_place: whole.clone(), value_place: whole }))
         });
+        let settings = settings.collect();
         let narrow = |part: &str| place.narrow(part).unwrap_or_else(|| place.clone());
         let (Entry::Module(written) | Entry::Script(written)) = &entry else { return };
         self.calls.push(Call {
             place: place.clone(),
             config: config.map(|config| Placed { value: config.clone(), place: narrow(config) }),
             entry: Placed { place: narrow(written), value: entry },
-            settings: settings.collect(),
+            settings,
             variables: call.variables.clone(),
             folder,
             is_table: false,
             is_open: arguments.iter().any(|argument| has_hole(argument.split('=').next().unwrap_or(""))),
             is_sure: call.is_sure && self.is_locked,
             is_first: self.is_first,
+            strays: Vec::new(),
         });
     }
 }

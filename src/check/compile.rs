@@ -18,7 +18,7 @@ use crate::project::{Known, Project};
 use crate::run::environment::Environment;
 use crate::run::job::Job;
 use crate::run::{isolate, local};
-use crate::shell::has_hole;
+use crate::shell::{has_hole, hole};
 use crate::store::files;
 
 pub const RECIPE: &str = "compile/1";
@@ -63,12 +63,16 @@ fn trainer(job: &Job<'_>) -> Result<(Call, IndexMap<String, String>)> {
         return Err(error.help("give each training its own run, or remove `compile`"));
     };
     let is_left_out = |key: &str| LEFT_OUT.contains(&key.to_lowercase().as_str());
-    call.variables.retain(|name, value| !name.strip_prefix("M_").is_some_and(is_left_out) && !has_hole(value));
-    let settings = call.settings.iter().filter(|(key, _)| !is_left_out(key));
+    let is_secret = |value: &str| job.spec.secrets.keys().any(|name| value.contains(&hole(name)));
+    let shapes_it = |name: &str| name.starts_with("M_") || matches!(name, "LIBTPU_INIT_ARGS" | "XLA_FLAGS");
+    call.variables.retain(|name, value| {
+        !name.strip_prefix("M_").is_some_and(is_left_out) && !is_secret(value) && (shapes_it(name) || !has_hole(value))
+    });
+    let settings = call.settings.iter().filter(|(key, setting)| !is_left_out(key) && !is_secret(&setting.value));
     let settings: IndexMap<String, String> =
         settings.map(|(key, setting)| (key.clone(), setting.value.clone())).collect();
-    if call.is_open || settings.values().any(|value| has_hole(value)) {
-        let error = error!("some arguments of the trainer are known only when {} runs", job.id).at(place);
+    if call.is_open || settings.values().chain(call.variables.values()).any(|value| has_hole(value)) {
+        let error = error!("some arguments or flags of the trainer are known only when {} runs", job.id).at(place);
         return Err(error.help("set their variables in `env`"));
     }
     Ok((call, settings))
@@ -84,8 +88,8 @@ pub fn fields(project: &Project<'_>, id: &NodeId, known: &mut Known<'_>) -> Resu
         .set("topology", topology(&spec.accelerator))
         .set("slices", spec.slices)
         .set_some("config", call.config.as_deref());
-    let own = call.config.as_ref().and_then(|config| std::fs::read(manifest.folder.join(&**config)).ok());
-    fields.set_some("the config's content", own.map(Digest::of));
+    let own = call.config.iter().flat_map(|config| super::config::host_texts(&job, config));
+    fields.set_list("the config's files", own.map(|text| Digest::of(text).short()));
     settings.iter().for_each(|(key, value)| _ = fields.set(format!("maxtext/maxtext.{key}"), value));
     call.variables.iter().for_each(|(name, value)| _ = fields.set(format!("env/env.{name}"), value));
     let copies = job.images.iter().flat_map(|image| &image.copy);
@@ -114,6 +118,10 @@ fn compile(project: &Project<'_>, id: &NodeId, known: &Known<'_>) -> Result<Verd
     let mut environment = Environment::prepare(project, id, known, &scratch.path().join("sources"))?;
     for (name, value) in call.variables.iter().filter(|(name, _)| *name != "PATH") {
         environment.variables.insert(name.clone(), environment.translate(value));
+    }
+    let folder = call.folder.as_ref().map_or_else(|| job.host_folder(), |folder| environment.translate(folder).into());
+    if folder.starts_with(scratch.path()) || (job.is_local() && folder.is_dir()) {
+        environment.folder = folder;
     }
     // Without the last, two compilations meet at libtpu's lock file.
     let own = [("JAX_PLATFORMS", "cpu"), ("TPU_SKIP_MDS_QUERY", "1"), ("ALLOW_MULTIPLE_LIBTPU_LOAD", "1")];
@@ -165,11 +173,14 @@ fn judge(said: &str, has_succeeded: bool, spec: &Compile) -> Option<Verdict> {
         ..Verdict::default()
     };
     if has_succeeded {
-        // Older versions print only the sizes that MaxText itself adds up.
+        // A tiny peak is rounded to nothing, and older versions print only the sizes that MaxText itself adds up.
         let size = |name: &str| number_after(said, &format!(" {name}_size_in_bytes="));
         let sum = || Some(size("argument")? + size("output")? + size("temp")? - size("alias")?);
-        verdict.peak_hbm =
-            number_after(said, "Peak memory:").map(|gib| gib * GIB).or_else(sum).map(|bytes| bytes as u64);
+        verdict.peak_hbm = number_after(said, "Peak memory:")
+            .map(|gib| gib * GIB)
+            .filter(|bytes| *bytes > 0.0)
+            .or_else(sum)
+            .map(|bytes| bytes as u64);
         return Some(verdict);
     }
     // libtpu logs harmless errors too, so only what ended the program counts.

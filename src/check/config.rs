@@ -8,7 +8,7 @@ use super::schema::{self, Schema, Settings};
 use super::{Report, extract};
 use crate::base::text;
 use crate::error;
-use crate::manifest::spec::{Base, Check};
+use crate::manifest::spec::Check;
 use crate::run::job::Job;
 use crate::shell::has_hole;
 
@@ -27,20 +27,33 @@ pub struct Config<'a> {
 
 /// Whether a file that `mxb` does not see is sure to be absent.
 fn sees_all(job: &Job<'_>, call: &Call, path: &str) -> bool {
-    let is_bare = job.images.first().is_none_or(|image| matches!(*image.base, Base::Scratch | Base::Debian(_)));
     let mut copies = job.images.iter().flat_map(|image| &image.copy);
     let is_copied = copies.any(|copy| copy.to != "/" && text::is_below(path, &copy.to));
     let follows_a_run = job.manifest.node(job.id).needs.iter().any(|need| need.kind == crate::manifest::Kind::Run);
     match job.is_local() {
         true => call.is_sure && call.is_first && !follows_a_run,
-        false => call.is_sure && call.is_first && (is_bare || is_copied),
+        false => call.is_sure && call.is_first && (job.has_bare_base() || is_copied),
     }
 }
 
 /// A file beside the manifest, which only a run on this machine sees.
 fn on_host(job: &Job<'_>, path: &str) -> Option<std::path::PathBuf> {
-    let folder = job.manifest.folder.join(job.spec.workdir.as_ref().map_or("", |folder| folder.as_str()));
-    Some(folder.join(path)).filter(|path| job.is_local() && path.is_file())
+    Some(job.host_folder().join(path)).filter(|path| job.is_local() && path.is_file())
+}
+
+/// The texts of a config beside the manifest, of its parents and of the models beside it.
+pub fn host_texts(job: &Job<'_>, config: &str) -> Vec<String> {
+    let Some(mut path) = on_host(job, config) else { return Vec::new() };
+    let models = std::fs::read_dir(path.with_file_name("models")).into_iter().flatten().flatten();
+    let mut texts: Vec<String> = models.filter_map(|model| text::read(&model.path()).ok()).collect();
+    texts.sort();
+    for _ in 0..MOST_PARENTS {
+        let Ok(text) = text::read(&path) else { break };
+        let parent = extract::read_yaml(&text).unwrap_or_default().remove("base_config").unwrap_or_default();
+        path = path.with_file_name("").join(parent.as_str().unwrap_or(""));
+        texts.push(text);
+    }
+    texts
 }
 
 pub fn check_entry(report: &mut Report<'_>, call: &Call, installed: &Installed) {
@@ -134,7 +147,15 @@ impl<'a> Config<'a> {
             (_, _, Some(path)) => this.add_own(&path.to_string_lossy(), |path| text::read(path.as_ref()).ok()),
             _ => None,
         };
-        this.is_whole &= read.is_some();
+        // MaxText prefers a model's file beside the config to its own.
+        let model = this.model().filter(|_| !is_stock).map(|(name, _)| format!("models/{name}.yml"));
+        let beside = model.iter().flat_map(|model| ["../", "../../"].map(|up| format!("{up}{model}")));
+        let own = in_image.cloned().unwrap_or_else(|| job.host_folder().join(&**config).display().to_string());
+        let has_own_model = beside
+            .map(|model| join(&own, &model))
+            .any(|path| installed.has(&path) || self::on_host(job, &path).is_some());
+        this.is_whole &= read.is_some() && !has_own_model;
+
         this
     }
 

@@ -1,7 +1,7 @@
 //! Whether the cluster has what a run asks for, and its image suits those machines.
 
 use super::Report;
-use crate::base::accelerator::Hardware;
+use crate::base::accelerator::{Accelerator, Hardware};
 use crate::base::platform::Platform;
 use crate::base::text;
 use crate::error;
@@ -17,8 +17,20 @@ pub fn check(report: &mut Report<'_>) {
     match offered.accelerator.as_deref() {
         _ if asked.hardware == Hardware::Cpu && offered.accelerator.as_deref() != Some(asked) => {}
         own if own != Some(asked) && (is_ours || own.is_some()) => {
-            let own = own.map_or("no accelerator".to_owned(), ToString::to_string);
-            let error = error!("the run asks for {}, and cluster.{name} has {own}", **asked).at(&asked.place);
+            // Two shapes can have the same count.
+            let spell = |accelerator: &Accelerator| {
+                if own.is_some_and(|own| own.device_type == asked.device_type) {
+                    accelerator.to_string()
+                } else {
+                    accelerator.device_type.clone()
+                }
+            };
+            let error = error!(
+                "the run asks for {}, and cluster.{name} has {}",
+                spell(asked),
+                own.map_or("no accelerator".to_owned(), spell)
+            )
+            .at(&asked.place);
             report.add(Check::ClusterCapacity, is_ours, error.help("change one of the two, or use another cluster"));
         }
         _ => {

@@ -22,7 +22,21 @@ struct Keys<'a, 'b> {
 pub fn check(report: &mut Report<'_>, config: &Config<'_>, version: &str) {
     let (call, job) = (config.call, report.job);
     let mut keys = Keys { report, config, version, is_certain: call.is_sure && call.entry.is_trainer() };
+    for name in call.strays.iter().filter(|name| config.schema.keys.contains_key(*name)) {
+        let place = call
+            .place
+            .narrow(&format!("\n{name}="))
+            .or_else(|| call.place.narrow(&format!("{name}=")))
+            .unwrap_or_else(|| call.place.clone());
+        let error = error!("`{name}` is set as a variable of the shell, and does not reach MaxText").at(&place);
+        keys.report.add(Check::UnknownKey, false, error.help("end the line before it with a backslash"));
+    }
     for (name, setting) in &call.settings {
+        // A program may have flags of its own.
+        if name.starts_with('-') && !config.schema.keys.contains_key(name.trim_start_matches('-')) {
+            continue;
+        }
+
         let value = schema::read_value(&setting.value);
         keys.setting(name, value.as_ref(), &setting.key_place, &setting.value_place);
         keys.against_model(name, value.as_ref(), &setting.key_place);
@@ -34,23 +48,38 @@ pub fn check(report: &mut Report<'_>, config: &Config<'_>, version: &str) {
     }
     for (name, variable, value) in call.overrides() {
         let place = job.spec.env_places.get(variable).unwrap_or(&call.entry.place);
+        // What is set under a condition has no known value.
+        let is_set = value != crate::shell::hole("");
         if let Some(setting) = call.settings.get(&name) {
             let error =
                 error!("`{name}` is given here and as {variable}, which MaxText refuses").at(&setting.key_place);
-            keys.report.add(Check::VariableClash, keys.is_certain, error.help("remove one of the two"));
+            keys.report.add(Check::VariableClash, is_set && keys.is_certain, error.help("remove one of the two"));
         } else if keys.find(&name).is_none() && config.is_whole {
             let fate = if config.schema.is_declared { "ignores" } else { "refuses" };
             let help = keys
                 .suggest(&name)
                 .map_or("rename or remove it".to_owned(), |near| format!("did you mean M_{}?", near.to_uppercase()));
             let error = error!("{version} has no key `{name}`, and {fate} {variable}").at(place).help(help);
-            keys.report.add(Check::UnknownKey, keys.is_certain && !config.schema.is_declared, error);
+            keys.report.add(Check::UnknownKey, is_set && keys.is_certain && !config.schema.is_declared, error);
         } else {
             // A variable is text, which is converted by the type of the key's default.
-            let is_text = config.in_files(&name).is_some_and(Value::is_string) && !crate::shell::has_hole(value);
-            let value = is_text.then(|| Value::from(value));
-            keys.setting(&name, value.as_ref(), place, place);
-            keys.against_model(&name, None, place);
+            let (default, is_known) = (config.in_files(&name).map(Type::of), !crate::shell::has_hole(value));
+            let fits = match default {
+                Some(Type::Int) => value.trim().replace('_', "").parse::<i64>().is_ok(),
+                Some(Type::Float) => value.trim().replace('_', "").parse::<f64>().is_ok(),
+                Some(Type::Bool) => Type::Bool.accepts(&Value::from(value), true),
+                _ => true,
+            };
+            if is_known && !fits {
+                let wanted = Key { types: default.into_iter().collect(), ..Key::default() }.describe();
+                let error =
+                    error!("{variable} takes {wanted}, and is `{value}`").at(place).help(format!("write {wanted}"));
+                keys.report.add(Check::WrongType, keys.is_certain && config.is_whole, error);
+            } else if is_set {
+                let value = (is_known && default == Some(Type::Text)).then(|| Value::from(value));
+                keys.setting(&name, value.as_ref(), place, place);
+                keys.against_model(&name, None, place);
+            }
         }
     }
 }
@@ -82,7 +111,7 @@ impl Keys<'_, '_> {
 
     fn suggest(&self, name: &str) -> Option<&str> {
         let keys = || self.config.schema.keys.keys().map(String::as_str);
-        let spelt = name.to_lowercase().replace('-', "_");
+        let spelt = name.trim_start_matches('-').to_lowercase().replace('-', "_");
         let words: Vec<&str> = spelt.split(['_', '.']).collect();
         let close = text::nearest(&spelt, keys()).filter(|near| strsim::damerau_levenshtein(near, &spelt) <= 2);
         // A renamed key keeps its words: `enable_profiler` is now `profiler`, and `output_dir` is `base_output_directory`.
@@ -90,7 +119,7 @@ impl Keys<'_, '_> {
             || keys().filter(|key| format!("_{spelt}").ends_with(&format!("_{key}"))).max_by_key(|key| key.len());
         let around = || {
             let has_all = |key: &&str| words.iter().all(|word| key.split(['_', '.']).any(|own| own.starts_with(word)));
-            keys().filter(has_all).min_by_key(|key| key.len())
+            keys().filter(has_all).filter(|_| spelt.len() > 3).min_by_key(|key| key.len())
         };
         close.or_else(within).or_else(around).or_else(|| text::nearest(&spelt, keys()))
     }
@@ -99,7 +128,13 @@ impl Keys<'_, '_> {
         let (schema, version) = (self.config.schema, self.version);
         let Some(key) = self.find(name) else {
             let fate = if schema.drops_unknown { ", and would drop it in silence" } else { "" };
-            let help = self.suggest(name).map_or("remove it".to_owned(), |near| format!("did you mean `{near}`?"));
+            let help = match self.suggest(name) {
+                _ if name.trim().is_empty() || name.parse::<f64>().is_ok() => {
+                    "write `key=value` with no spaces, and none after a backslash".to_owned()
+                }
+                Some(near) => format!("did you mean `{near}`?"),
+                None => "remove it; the keys are in MaxText's configs/base.yml".to_owned(),
+            };
             // Before pydantic, a config file could bring keys of its own.
             let is_certain =
                 self.is_certain && (schema.is_declared || self.config.is_whole || self.config.call.config.is_none());

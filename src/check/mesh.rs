@@ -34,7 +34,8 @@ pub fn check(report: &mut Report<'_>, config: &Config<'_>) {
     let accelerator = job
         .accelerator()
         .filter(|accelerator| accelerator.hardware != Hardware::Cpu && accelerator.hardware == job.hardware());
-    let is_on_cpu = call.variables.get("JAX_PLATFORMS").is_some_and(|platforms| platforms.starts_with("cpu"));
+    let is_on_cpu = call.variables.get("JAX_PLATFORMS").is_some_and(|platforms| platforms.starts_with("cpu"))
+        || config.value("hardware").is_some_and(|hardware| hardware == "cpu");
     let Some(accelerator) = accelerator.filter(|_| !is_on_cpu && call.entry.is_trainer() && config.is_whole) else {
         return;
     };
@@ -52,7 +53,7 @@ pub fn check(report: &mut Report<'_>, config: &Config<'_>) {
         report,
         config,
         "ici",
-        (devices, format!("the {} of {name}", text::count(devices as usize, "device"))),
+        (devices, format!("the {} of a {name}", text::count(devices as usize, "device"))),
         is_certain,
     );
     // MaxText reads the dcn axes only if there are several slices.
@@ -92,8 +93,12 @@ fn fit(
         sizes.iter().filter(|(.., size)| *size != 1).map(|(key, _, size)| format!("{key}={size}")).collect();
     let shown = if shown.is_empty() { format!("every {group} axis is 1") } else { shown.join(", ") };
     let error = match open[..] {
-        [] if product != target => error!("the {group} axes multiply to {product}, and the run has {what}: {shown}")
-            .help("set one axis to -1, which takes what the others leave"),
+        [] if product != target => error!("the {group} axes multiply to {product}, and have to cover {what}: {shown}")
+            .help(if group == "dcn" {
+                "change `slices`, or set one axis to -1"
+            } else {
+                "set one axis to -1, which takes what the others leave"
+            }),
         [_] if product < 1 || target % product != 0 => {
             error!("the other {group} axes multiply to {product}, which does not divide {what}: {shown}")
                 .help(format!("make their product a divisor of {target}"))
@@ -148,7 +153,7 @@ fn batch(report: &mut Report<'_>, config: &Config<'_>, size: &dyn Fn(&str) -> i6
                 if axes.is_empty() { "the mesh".to_owned() } else { axes.join(" × ") }
             )
             .help(format!(
-                "make it a multiple of {}, or move devices to the tensor or context axis",
+                "make it a whole multiple of {}, or move devices to the tensor or context axis",
                 shards as f64 / devices as f64
             )),
         ),

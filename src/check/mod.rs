@@ -26,7 +26,7 @@ use crate::base::error::{Error, Result};
 use crate::base::{process, text};
 use crate::error;
 use crate::manifest::NodeId;
-use crate::manifest::spec::Check;
+use crate::manifest::spec::{Check, Program};
 use crate::project::Project;
 use crate::run::job::Job;
 use crate::run::variables;
@@ -103,6 +103,15 @@ fn examine(
     let job = report.job;
     hardware::check(report);
     packages::check(report, &project.lock, calls.iter().any(|call| call.is_sure && call.is_first));
+    for step in &job.spec.steps {
+        if let Program::Script(script) = &*step.program
+            && script.to_lowercase().contains("maxtext")
+            && let Err(problem) = crate::shell::parse(script)
+        {
+            let error = error!("its command is not checked: {problem}").at(&step.program.place);
+            report.add(Check::Unchecked, false, error.help("see whether `bash -n` takes it"));
+        }
+    }
     if calls.is_empty() {
         let set = variables::of_settings(job);
         let value = |name: &str| set.get(name).map(String::as_str).or(job.variable(name)).map(str::to_owned);
@@ -117,6 +126,7 @@ fn examine(
                 let config = Config::read(report, call, installed);
                 keys::check(report, &config, &installed.name);
                 mesh::check(report, &config);
+                paths::check_default_output(report, &config);
                 continue;
             }
             Ok(None) => error!("its keys are not checked, because mxb sees no MaxText in its wheels or sources")

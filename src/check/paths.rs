@@ -2,6 +2,7 @@
 
 use super::Report;
 use super::calls::Call;
+use super::config::Config;
 use super::installed::join;
 use crate::base::text;
 use crate::error;
@@ -32,7 +33,9 @@ pub fn check(report: &mut Report<'_>, call: &Call) {
     let is_read = |types: &[&str]| types.is_empty() || value("dataset_type").is_none_or(|own| types.contains(&own));
     for key in READ.iter().filter(|(_, types)| is_read(types)).map(|(key, _)| *key).chain([WRITTEN]) {
         let Some(written) = value(key).filter(|path| {
-            !matches!(&*path.to_lowercase(), "" | "none" | "null") && !path.contains("://") && !has_hole(path)
+            !matches!(&*path.to_lowercase(), "" | "none" | "null")
+                && path.split_once("://").is_none_or(|(_, rest)| rest.is_empty() || rest.starts_with('/'))
+                && !has_hole(path)
         }) else {
             continue;
         };
@@ -59,6 +62,7 @@ pub fn check(report: &mut Report<'_>, call: &Call) {
                     "only the image's base could hold it"
                 };
                 let help = match written.strip_prefix("gs:") {
+                    Some(rest) if rest.starts_with("//") => "the bucket's name is empty".to_owned(),
                     Some(rest) => format!("did you mean gs://{}?", rest.trim_start_matches('/')),
                     None => match text::nearest(
                         path.split_inclusive('/').take(2).collect::<String>().trim_end_matches('/'),
@@ -76,5 +80,19 @@ pub fn check(report: &mut Report<'_>, call: &Call) {
                 );
             }
         }
+    }
+}
+
+/// Without an output of its own, a table's call writes into its pod.
+pub fn check_default_output(report: &mut Report<'_>, config: &Config<'_>) {
+    let call = config.call;
+    let is_given = call.settings.contains_key(WRITTEN) || call.overrides().any(|(key, ..)| key == WRITTEN);
+    if call.is_table && !is_given && report.job.cluster.is_some() && config.may_be_set("enable_checkpointing") {
+        let error = error!("there is no `{WRITTEN}`, so checkpoints end with the pod").at(&call.place);
+        report.add(
+            Check::UnmountedPath,
+            false,
+            error.help("set it to gs://BUCKET or a mount, or set `enable_checkpointing = false`"),
+        );
     }
 }

@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeSet, HashSet};
 
+use serde_json::Value;
+
 use super::schema::{Schema, is_same, read_value};
 use super::{Copies, calls};
 use crate::base::text;
@@ -77,13 +79,21 @@ fn in_use(old: &Schema, new: &Schema, name: String, value: Option<&str>) -> Opti
     (new.as_ref() != Some(&old)).then(|| Change { node: IN_USE.to_owned(), name, old: Some(old), new })
 }
 
-fn shown(value: &serde_json::Value) -> String {
-    text::shorten(&value.to_string(), 60)
-}
-
-fn changed(node: &str, name: &str, old: Option<&serde_json::Value>, new: Option<&serde_json::Value>) -> Option<Change> {
-    let differs = old.zip(new).is_none_or(|(old, new)| !is_same(old, new));
-    differs.then(|| Change { node: node.to_owned(), name: name.to_owned(), old: old.map(shown), new: new.map(shown) })
+fn changed(node: &str, name: &str, old: Option<&Value>, new: Option<&Value>) -> Option<Change> {
+    let is_none =
+        |value: &Value| value.is_null() || value.as_str().is_some_and(|text| text.eq_ignore_ascii_case("none"));
+    if old.zip(new).is_some_and(|(old, new)| is_same(old, new) || (is_none(old) && is_none(new))) {
+        return None;
+    }
+    // Of two long values, the part is shown where they start to differ.
+    let [old, new] = [old, new].map(|value| value.map(Value::to_string));
+    let shared =
+        old.iter().zip(&new).flat_map(|(old, new)| old.chars().zip(new.chars())).take_while(|(a, b)| a == b).count();
+    let shown = |text: String| match shared {
+        ..40 => text::shorten(&text, 60),
+        _ => format!("…{}", text::shorten(&text.chars().skip(shared - 20).collect::<String>(), 60)),
+    };
+    Some(Change { node: node.to_owned(), name: name.to_owned(), old: old.map(shown), new: new.map(shown) })
 }
 
 fn defaults<'a>(old: &'a Schema, new: &'a Schema) -> impl Iterator<Item = Change> {

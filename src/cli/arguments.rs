@@ -69,6 +69,8 @@ pub enum Command {
     Results(Results),
     /// Write an image to a folder, or its bill of materials to a file
     Export(Export),
+    /// Turn scripts, pages, JobSets and recipe folders into a manifest, without running them
+    Import(Import),
     /// Delete resources and published images
     Destroy(Destroy),
     /// Show the nodes and what each depends on
@@ -112,6 +114,19 @@ pub struct Check {
     /// Also compile each training step for its TPUs, on this machine's CPU
     #[arg(long)]
     pub compile: bool,
+}
+
+#[derive(Args)]
+pub struct Import {
+    /// They are read in order. A folder stands for its README, scripts and JobSets
+    #[arg(value_name = "PATH", required = true)]
+    pub paths: Vec<PathBuf>,
+    /// Write the manifest to this new file [default: standard output]
+    #[arg(short, long, value_name = "FILE")]
+    pub out: Option<PathBuf>,
+    /// A clone or checkout of MaxText, for benchmarks and requirements [default: fetched if a benchmark needs it]
+    #[arg(long, value_name = "DIR")]
+    pub maxtext: Option<PathBuf>,
 }
 
 #[derive(Args)]

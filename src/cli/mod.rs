@@ -8,6 +8,7 @@ mod exec;
 mod files;
 mod graph;
 mod habits;
+mod import;
 mod init;
 mod junit;
 mod lock;
@@ -130,8 +131,13 @@ fn dispatch(arguments: &mut Arguments, host: Host, reporter: &Reporter) -> Resul
         _ => {}
     }
     process::handle_interrupts()?;
-    let path = global.file.clone().map_or_else(|| Manifest::discover(&host), Ok)?;
-    let mut manifest = Manifest::load(&path, &host, &global.vars)?;
+    let session = Session::new(host, reporter, global.offline, global.jobs.map(usize::from))?;
+    match &arguments.command {
+        Command::Import(arguments) => return import::run(&session, arguments, output).map(|()| ExitCode::SUCCESS),
+        _ => {}
+    }
+    let path = global.file.clone().map_or_else(|| Manifest::discover(&session.host), Ok)?;
+    let mut manifest = Manifest::load(&path, &session.host, &global.vars)?;
     if let Some((targets, cluster)) = arguments.command.moved() {
         let runs = match arguments.command {
             Command::Plan(_) | Command::Apply(_) | Command::Check(_) | Command::Render(_) => {
@@ -144,11 +150,10 @@ fn dispatch(arguments: &mut Arguments, host: Host, reporter: &Reporter) -> Resul
     if let Command::Check(check @ arguments::Check { compile: true, .. }) = &arguments.command {
         check::add_compiles(&mut manifest, &check.placed.targets, reporter)?;
     }
-    let session = Session::new(host, reporter, global.offline, global.jobs.map(usize::from))?;
     let invocation =
         Invocation { global, session: &session, manifest: &manifest, tools: &Tools::new(&session, &manifest), output };
     match &arguments.command {
-        Command::Init(_) | Command::ExecIsolated(_) => {}
+        Command::Init(_) | Command::ExecIsolated(_) | Command::Import(_) => {}
         Command::Plan(arguments) => return steps::plan(&invocation, arguments),
         Command::Lock(arguments) => lock::run(&invocation, arguments)?,
         Command::Apply(arguments) => steps::apply(&invocation, arguments, saved.as_ref())?,

@@ -233,6 +233,7 @@ impl Manifest {
                 dependencies.push(Placed { value: id.clone(), place: place.clone() });
             }
             run.cluster = Placed { value: cluster.clone(), place: place.clone() };
+            run.compile.take_if(|_| !matches!(cluster, Cluster::Declared(_)));
         }
         attachments::attach(&mut self.nodes);
         // A run that has left its TPU needs no compiling.

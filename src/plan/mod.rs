@@ -93,9 +93,21 @@ pub fn is_due(manifest: &Manifest, id: &NodeId, is_busy: impl Fn(&NodeId) -> boo
     manifest.is_always(id) && (needs.is_empty() || needs.iter().any(is_busy))
 }
 
+/// The compile nodes of the selected runs that are not `starting`.
+pub fn needless_compiles<'a>(selection: &Selection, starting: impl Iterator<Item = &'a NodeId>) -> HashSet<NodeId> {
+    let starting: HashSet<&NodeId> = starting.collect();
+    let settled = selection.nodes.iter().filter(|id| id.kind == Kind::Run && !starting.contains(id));
+    settled.map(|id| NodeId::new(Kind::Compile, &id.name)).collect()
+}
+
 pub fn plan(project: &Project<'_>, selection: &Selection, rerun: bool) -> Result<Vec<Step>> {
     let (mut steps, intent) = (Vec::new(), Intent { rerun, publish: true, estimate: true, ..Intent::default() });
     visit(project, selection, intent, |id, step, _| step.context(|| id).map(|step| steps.push(step)))?;
+    let needless = needless_compiles(selection, steps.iter().filter(|step| step.starts_a_run()).map(|step| &step.id));
+    steps
+        .iter_mut()
+        .filter(|step| needless.contains(&step.id))
+        .for_each(|step| *step = Step { outputs: step.outputs.take(), ..Step::idle(&step.id) });
     Ok(steps)
 }
 

@@ -2,19 +2,20 @@
 //!
 //! Files are read from the object database, never checked out, so line-ending settings and filters cannot change them.
 
-use std::io::{BufRead, BufReader, Read, Write};
+use std::fs::File;
+use std::io::{BufRead, BufReader, Read, Seek, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use jiff::Timestamp;
 
 use super::http::Http;
-use crate::base::digest::Fields;
+use crate::base::digest::{Digest, Fields};
 use crate::base::error::{Context, Result};
 use crate::base::process::{self, Running};
 use crate::base::secret::public_address;
 use crate::base::text;
-use crate::store::{Store, files};
+use crate::store::{Blob, Store, files};
 use crate::{bail, error};
 
 /// A remote repository, and the part of it that the cache holds.
@@ -47,6 +48,47 @@ fn git(folder: &Path) -> Command {
         "http.lowSpeedTime=60",
     ]);
     command
+}
+
+/// Runs git with `input` as its standard input, and returns its standard output in a file.
+fn filter(command: &mut Command, mut input: impl Read) -> Result<File> {
+    let (mut given, mut output, mut said) = (tempfile::tempfile()?, tempfile::tempfile()?, tempfile::tempfile()?);
+    std::io::copy(&mut input, &mut given).and_then(|_| given.rewind())?;
+    let status = Running::start(command.stdin(given).stdout(output.try_clone()?).stderr(said.try_clone()?))?.wait()?;
+    said.rewind().and_then(|()| output.rewind())?;
+    if status.success() { Ok(output) } else { Err(error!("git: {}", std::io::read_to_string(said)?.trim())) }
+}
+
+/// Each of `paths` at `rev` of a repository on this machine, if it is a file there. A path starts at its top.
+pub fn read(folder: &Path, rev: &str, paths: &[impl AsRef<str>]) -> Result<Vec<Option<Vec<u8>>>> {
+    let requests = paths.iter().map(|path| format!("{rev}:{}\n", path.as_ref()));
+    let requests: String = [format!("{rev}^{{commit}}\n")].into_iter().chain(requests).collect();
+    let mut answers = BufReader::new(filter(git(folder).args(["cat-file", "--batch"]), requests.as_bytes())?);
+    let mut next = || -> Result<Option<Vec<u8>>> {
+        let mut header = String::new();
+        answers.read_line(&mut header)?;
+        let Some(size) = header.trim_end().rsplit(' ').next().and_then(|size| size.parse::<u64>().ok()) else {
+            return Ok(None);
+        };
+        let mut content = Vec::new();
+        (&mut answers).take(size + 1).read_to_end(&mut content)?;
+        Ok(content.pop().map(|_| content))
+    };
+    next()?.ok_or_else(|| error!("{} has no revision `{rev}`", folder.display()))?;
+    paths.iter().map(|_| next()).collect()
+}
+
+/// The top of the work tree that holds `folder`, and the paths of the files at `rev`.
+pub fn list(folder: &Path, rev: &str) -> Result<(PathBuf, Vec<String>)> {
+    let top =
+        PathBuf::from(process::succeed(git(folder).args(["rev-parse", "--show-toplevel"]))?.trim_end_matches('\n'));
+    let listing = process::succeed(git(&top).args(["ls-tree", "-r", "-z", "--name-only", "--end-of-options", rev]))?;
+    Ok((top, listing.split_terminator('\0').map(str::to_owned).collect()))
+}
+
+/// Under this key, the cache names a pack that should hold `commit`. Git checks it, so a wrong one costs only time.
+pub fn pack_key(commit: &str) -> Digest {
+    Fields::new().set("commit", commit).key("git-pack/1")
 }
 
 impl<'a> Repository<'a> {
@@ -148,7 +190,7 @@ impl<'a> Repository<'a> {
         if !is_commit(commit) {
             bail!("`{commit}` is not a full commit id");
         }
-        if self.commit_of(commit).is_some() {
+        if self.commit_of(commit).is_some() || self.unpack(commit).is_some() {
             return Ok(());
         }
         // Not every server hands out a commit by its id.
@@ -160,6 +202,48 @@ impl<'a> Repository<'a> {
             error!("{} has no commit {commit}", public_address(self.url))
                 .help("if its history was rewritten, run `mxb lock --upgrade NAME`")
         })
+    }
+
+    /// As [`read`], at what `rev` is now.
+    pub fn read(&self, rev: Option<&str>, paths: &[&str]) -> Result<Vec<Option<Vec<u8>>>> {
+        let commit = self.resolve(rev, None)?;
+        let _lock = self.open()?;
+        self.fetch_commit(&commit).and_then(|()| read(&self.mirror, &commit, paths))
+    }
+
+    /// Stores `commit` with its files and without its history.
+    pub fn pack(&self, commit: &str) -> Result<Blob> {
+        self.store.memo(
+            &pack_key(commit),
+            |pack| self.store.has(pack),
+            || {
+                let _lock = self.open()?;
+                self.fetch_commit(commit)?;
+                let objects = self.run(&["rev-list", "--objects", "--no-object-names", "--no-walk", commit])?;
+                let mut writer = self.store.writer()?;
+                writer.drain(filter(
+                    git(&self.mirror).args(["--git-dir=.", "pack-objects", "--quiet", "--stdout"]),
+                    objects.as_bytes(),
+                )?)?;
+                self.store.commit(writer)
+            },
+        )
+    }
+
+    /// Takes `commit` from its pack, if the cache has one.
+    fn unpack(&self, commit: &str) -> Option<()> {
+        let pack = self.store.open(&self.store.record::<Blob>(&pack_key(commit))?.digest).ok()?;
+        let (shallow, earlier) =
+            (self.mirror.join("shallow"), std::fs::read(self.mirror.join("shallow")).unwrap_or_default());
+        files::write(&shallow, &[&earlier, commit.as_bytes(), b"\n"].concat()).ok()?;
+        let indexed = filter(git(&self.mirror).args(["--git-dir=.", "index-pack", "--stdin", "--strict"]), pack);
+        if indexed.is_ok() && self.run(&["update-ref", &format!("refs/mxb/{commit}"), commit]).is_ok() {
+            return Some(());
+        }
+        self.store.forget(&pack_key(commit));
+        let _ =
+            if earlier.is_empty() { std::fs::remove_file(shallow).ok() } else { files::write(&shallow, &earlier).ok() };
+        None
     }
 
     /// Writes the files of `commit` into `folder`, and returns the paths of its submodules, which are left out.

@@ -8,7 +8,7 @@ use crate::base::host::Host;
 use crate::base::secret::Secret;
 use crate::base::text;
 use crate::error;
-use crate::manifest::spec::{Cluster, ClusterSpec, ImageSpec, LocalSecret, Mount, RunSpec, Scheduling};
+use crate::manifest::spec::{Base, Cluster, ClusterSpec, ImageSpec, LocalSecret, Mount, RunSpec, Scheduling};
 use crate::manifest::{Manifest, NodeId};
 
 pub struct Job<'a> {
@@ -91,6 +91,16 @@ impl<'a> Job<'a> {
             Some(folder) if !self.is_local() => Some(format!("{}/{folder}", own.unwrap_or("").trim_end_matches('/'))),
             _ => own.map(str::to_owned),
         }
+    }
+
+    /// Where it starts on `local`, if that is not in its image.
+    pub fn host_folder(&self) -> std::path::PathBuf {
+        self.manifest.folder.join(self.spec.workdir.as_ref().map_or("", |folder| folder.as_str()))
+    }
+
+    /// Whether the manifest says all that its image holds.
+    pub fn has_bare_base(&self) -> bool {
+        self.images.first().is_none_or(|image| matches!(*image.base, Base::Scratch | Base::Debian(_)))
     }
 
     /// The innermost mount that holds `path`.

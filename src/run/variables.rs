@@ -7,7 +7,7 @@ use crate::base::accelerator::Hardware;
 
 pub type Variables = BTreeMap<String, String>;
 
-const DEBUG_LOGS: [(&str, &str); 4] = [
+pub const DEBUG_LOGS: [(&str, &str); 4] = [
     ("TPU_STDERR_LOG_LEVEL", "0"),
     ("TPU_MIN_LOG_LEVEL", "0"),
     ("TF_CPP_MIN_LOG_LEVEL", "0"),
@@ -27,6 +27,10 @@ pub fn is_for_libtpu(flag: &str) -> bool {
     is_among(flag, &LIBTPU_ONLY)
 }
 
+pub fn is_for_jaxlib(flag: &str) -> bool {
+    is_among(flag, &JAXLIB_ONLY)
+}
+
 pub fn is_for_gpus(flag: &str) -> bool {
     flag.starts_with(JAXLIB_ONLY[0])
 }
@@ -43,7 +47,7 @@ pub fn of_settings(job: &Job<'_>) -> Variables {
         hardware => hardware == Hardware::Tpu,
     };
     let (libtpu, jaxlib): (Vec<&str>, Vec<&str>) =
-        flags().partition(|flag| is_for_libtpu(flag) || (is_for_tpu && !is_among(flag, &JAXLIB_ONLY)));
+        flags().partition(|flag| is_for_libtpu(flag) || (is_for_tpu && !is_for_jaxlib(flag)));
     for (name, flags) in [("LIBTPU_INIT_ARGS", libtpu), ("XLA_FLAGS", jaxlib)] {
         if !flags.is_empty() {
             variables

@@ -7,9 +7,9 @@ mod words;
 use std::collections::HashSet;
 
 use brush_parser::ast::{self, CommandPrefixOrSuffixItem as Item, CompoundCommand};
-use brush_parser::{Parser, ParserOptions};
+use brush_parser::{ParseError, Parser, ParserOptions};
 use indexmap::IndexMap;
-pub use words::{has_hole, hole, quote};
+pub use words::{DATE, fill, has_hole, hole, is_hole, quote};
 
 use crate::base::error::Result;
 use crate::{bail, error};
@@ -27,6 +27,8 @@ pub struct Call {
     pub variables: IndexMap<String, String>,
     /// Whether it is sure to be reached, and its failure is not caught.
     pub is_sure: bool,
+    /// Whether its output goes to a file.
+    pub writes: bool,
 }
 
 #[derive(Default)]
@@ -38,22 +40,75 @@ pub struct Shell {
     doubts: usize,
     depth: usize,
     produced: usize,
+    /// Whether a variable that the script does not set is the reader's to give, and so is a hole with a name.
+    is_users: bool,
 }
 
-pub fn parse(script: &str) -> Result<ast::Program> {
+/// The outer error is a limit, and the inner one the parser's.
+fn try_parse(script: &str) -> Result<Result<ast::Program, ParseError>> {
     let mut open = 0_usize;
     for word in script.split_whitespace() {
         let opened = word.matches(['(', '{']).count() + usize::from(matches!(word, "if" | "do" | "case"));
         let closed = matches!(word.trim_end_matches(';'), "fi" | "done" | "esac");
-        if open + opened > DEEPEST {
+        let deepest = word.chars().scan(0_isize, |depth, c| {
+            *depth += isize::from("({".contains(c)) - isize::from(")}".contains(c));
+            Some(*depth)
+        });
+        if open + deepest.max().unwrap_or(0).max(0).unsigned_abs() > DEEPEST {
             bail!("it nests deeper than the limit of {DEEPEST} levels");
         }
         open = (open + opened).saturating_sub(word.matches([')', '}']).count() + usize::from(closed));
     }
-    Parser::new(script.as_bytes(), &ParserOptions::default()).parse_program().map_err(|problem| error!("{problem}"))
+    Ok(Parser::new(script.as_bytes(), &ParserOptions::default()).parse_program())
+}
+
+pub fn parse(script: &str) -> Result<ast::Program> {
+    try_parse(script)?.map_err(|problem| error!("{problem}"))
+}
+
+/// False if more lines could make it whole.
+pub fn is_complete(script: &str) -> Result<bool> {
+    match try_parse(script)? {
+        Ok(_) => Ok(true),
+        Err(ParseError::ParsingAtEndOfInput) => Ok(false),
+        Err(ParseError::Tokenizing { inner, .. }) if inner.is_incomplete() => Ok(false),
+        Err(problem) => Err(problem.into()),
+    }
+}
+
+/// The commands of a script that follow each other after `&&`, `;` or a new line.
+/// XPK wraps a command in a subshell that it waits for, and that wrapping is left out.
+pub fn parts(script: &str) -> Result<Vec<String>> {
+    let program = parse(script)?;
+    let mut items: Vec<&ast::CompoundListItem> = program.complete_commands.iter().flat_map(|list| &list.0).collect();
+    let wrapped = items.iter().find_map(|item| match (&item.0.first.seq[..], &item.1) {
+        ([ast::Command::Compound(CompoundCommand::Subshell(inner), _)], ast::SeparatorOperator::Async) => {
+            Some(&inner.list)
+        }
+        _ => None,
+    });
+    if let Some(inner) = wrapped.filter(|_| script.contains("XPK Start")) {
+        items = inner.0.iter().collect();
+    }
+    let mut parts = Vec::new();
+    for ast::CompoundListItem(chain, separator) in items {
+        match separator {
+            ast::SeparatorOperator::Async => bail!("it starts a job in the background"),
+            _ if chain.additional.iter().any(|next| matches!(next, ast::AndOr::Or(_))) => {
+                parts.push(format!("{{ {chain}; }}"))
+            }
+            _ => parts.extend(chain.iter().map(|(_, pipeline)| pipeline.to_string())),
+        }
+    }
+    Ok(parts)
 }
 
 impl Shell {
+    /// For a script that a person runs, after filling in its placeholders.
+    pub fn of_user() -> Self {
+        Self { is_users: true, ..Self::default() }
+    }
+
     pub fn export(&mut self, name: &str, value: &str) {
         self.variables.insert(name.to_owned(), value.to_owned());
         self.exported.insert(name.to_owned());
@@ -72,8 +127,12 @@ impl Shell {
 
     fn list(&mut self, list: &ast::CompoundList) -> Result<()> {
         for ast::CompoundListItem(chain, _) in &list.0 {
-            let has_fallback = chain.additional.iter().any(|next| matches!(next, ast::AndOr::Or(_)));
-            self.doubting(has_fallback, |shell| chain.iter().try_for_each(|(_, pipeline)| shell.pipeline(pipeline)))?;
+            let is_test = |pipeline: &ast::Pipeline| {
+                ["[", "((", "test ", "grep "].iter().any(|start| pipeline.to_string().starts_with(start))
+            };
+            let is_conditional = chain.additional.iter().any(|next| matches!(next, ast::AndOr::Or(_)))
+                || (!chain.additional.is_empty() && chain.iter().any(|(_, pipeline)| is_test(pipeline)));
+            self.doubting(is_conditional, |shell| chain.iter().try_for_each(|(_, pipeline)| shell.pipeline(pipeline)))?;
         }
         Ok(())
     }
@@ -150,6 +209,10 @@ impl Shell {
         else {
             return Ok((assignment.name.to_string(), hole("")));
         };
+        // `FLAGS="$FLAGS --more"` is written so that it works whether or not there are any.
+        if !self.is_users && ["FLAGS", "ARGS"].iter().any(|ending| name.ends_with(ending)) {
+            self.variables.entry(name.clone()).or_default();
+        }
         let before = if assignment.append { self.value(name) } else { String::new() };
         Ok((name.clone(), before + &self.text(&word.value)?))
     }
@@ -170,6 +233,7 @@ impl Shell {
             }
         }
         let Some(program) = &command.word_or_name else { return Ok(()) };
+        let (mut writes, earlier) = (false, self.calls.len());
         let declares = matches!(program.value.as_str(), "export" | "declare" | "local" | "readonly");
         words.extend(self.fields(&program.value)?);
         for item in command.suffix.iter().flat_map(|suffix| &suffix.0) {
@@ -181,12 +245,14 @@ impl Shell {
                 }
                 Item::Word(word) | Item::AssignmentWord(_, word) => words.extend(self.fields(&word.value)?),
                 Item::ProcessSubstitution(..) => words.push(hole("")),
-                Item::IoRedirect(_) => {}
+                Item::IoRedirect(redirect) => {
+                    writes |= redirect.to_string().contains('>') && !redirect.to_string().contains(">&")
+                }
             }
         }
         // Every word is expanded before any of them is assigned.
         declared.into_iter().for_each(|(name, value)| self.assign(name, value));
-        self.start(words, own)
+        self.start(words, own).map(|()| self.calls[earlier..].iter_mut().for_each(|call| call.writes |= writes))
     }
 
     /// Follows the programs that only start another one, and notes any other.
@@ -221,7 +287,7 @@ impl Shell {
                 let variables: IndexMap<String, String> =
                     exported.map(|(name, value)| (name.clone(), value.clone())).chain(own).collect();
                 self.spend(variables.iter().map(|(name, value)| name.len() + value.len() + 64).sum())?;
-                self.calls.push(Call { words, variables, is_sure: self.doubts == 0 });
+                self.calls.push(Call { words, variables, is_sure: self.doubts == 0, writes: false });
             }
         }
         Ok(())
@@ -266,7 +332,7 @@ mod tests {
 
     #[test]
     fn what_is_not_known_is_a_hole() {
-        assert_eq!(words("if x; then A=1; fi; run $A $B $(date)")[1..], [hole(""), hole("B"), hole("")]);
+        assert_eq!(words("if x; then A=1; fi; run $A $B $(date)")[1..], [hole(""), hole(""), hole("")]);
     }
 
     #[test]

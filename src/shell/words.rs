@@ -16,6 +16,23 @@ pub fn hole(name: &str) -> String {
     format!("{OPEN}{name}{CLOSE}")
 }
 
+/// The name of the hole that `$(date …)` leaves.
+pub const DATE: &str = "date";
+
+pub fn is_hole(text: &str) -> bool {
+    text.starts_with(OPEN) && text.find(CLOSE).is_some_and(|end| end + CLOSE.len_utf8() == text.len())
+}
+
+/// Puts something in place of each hole, by its name.
+pub fn fill(text: &str, mut with: impl FnMut(&str) -> String) -> String {
+    let mut parts = text.split(OPEN);
+    let first = parts.next().unwrap_or("").to_owned();
+    parts.fold(first, |done, part| {
+        let (name, rest) = part.split_once(CLOSE).unwrap_or(("", part));
+        done + &with(name) + rest
+    })
+}
+
 pub fn has_hole(text: &str) -> bool {
     text.contains(OPEN)
 }
@@ -38,7 +55,7 @@ type Part = (String, bool);
 
 impl Shell {
     pub(super) fn value(&self, name: &str) -> String {
-        self.variables.get(name).cloned().unwrap_or_else(|| hole(name))
+        self.variables.get(name).cloned().unwrap_or_else(|| hole(if self.is_users { name } else { "" }))
     }
 
     /// A word where nothing is split, as in an assignment.
@@ -97,11 +114,32 @@ impl Shell {
                 (self.parameter(expression)?.unwrap_or_else(|| hole("")), !is_quoted && !is_quoted_default)
             }
             WordPiece::TildeExpansion(word::TildeExpr::Home) => (self.value("HOME"), false),
+            WordPiece::CommandSubstitution(script) | WordPiece::BackquotedCommandSubstitution(script) => {
+                (self.output_of(script)?.unwrap_or_else(|| hole("")), !is_quoted)
+            }
             _ => (hole(""), false),
         };
         self.spend(part.0.len())?;
         parts.push(part);
         Ok(())
+    }
+
+    /// What the few commands print that scripts make names with.
+    fn output_of(&mut self, script: &str) -> Result<Option<String>> {
+        let earlier = std::mem::take(&mut self.calls);
+        let read = self.apart(|shell| shell.read(script));
+        let calls = std::mem::replace(&mut self.calls, earlier);
+        let [call] = &calls[..] else { return read.map(|()| None) };
+        Ok(match call.words.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+            ["date", ..] => Some(hole(if self.is_users { DATE } else { "" })),
+            ["whoami"] => Some(self.value("USER")),
+            ["printf", "%s", text] => Some(text.to_owned()),
+            ["printf", format, text] => format
+                .strip_prefix("%.")
+                .and_then(|rest| rest.strip_suffix('s')?.parse().ok())
+                .map(|most| if has_hole(text) { text.to_owned() } else { text.chars().take(most).collect() }),
+            _ => None,
+        })
     }
 
     /// `None` for what is not known.
@@ -120,15 +158,17 @@ impl Shell {
         };
         let value = self.value(name);
         let cuts: Vec<usize> = value.char_indices().map(|(at, _)| at).chain([value.len()]).collect();
+        let is_users = self.is_users;
         let mut matcher =
             |written: &Option<String>| self.text(written.as_deref().unwrap_or("")).map(|text| pattern(&text));
         Ok(match expression {
             E::UseDefaultValues { test_type: ParameterTestType::UnsetOrNull, default_value, .. }
-                if value.is_empty() =>
+                if value.is_empty() || (is_users && value == hole(name)) =>
             {
                 Some(self.text(default_value.as_deref().unwrap_or(""))?)
             }
             E::Parameter { .. } | E::IndicateErrorIfNullOrUnset { .. } | E::UseDefaultValues { .. } => Some(value),
+            _ if value == hole("USER") => Some(value),
             _ if has_hole(&value) || value.len() > 4096 => None,
             E::RemoveSmallestSuffixPattern { pattern, .. } | E::RemoveLargestSuffixPattern { pattern, .. } => {
                 matcher(pattern)?.map(|pattern| {

@@ -75,7 +75,7 @@ fn keys_and_values_are_held_against_the_locked_wheel() {
             ("maxtext.steps = 1\nenv.M_PROFILR = 'xplane'", "warning unknown-key", "did you mean M_PROFILER?"),
             ("maxtext.steps = 1\nmodule = 'maxtext.decode'", "error missing-module", "`maxtext.inference.decode`"),
             ("maxtext.stpes = 1\nmodule = 'maxtext.inference.decode'", "warning unknown-key", ""),
-            ("maxtext.steps = 1\nconfig = '/none.yml'", "error missing-config", "there is no config /none.yml"),
+            ("maxtext.steps = 1\nconfig = 'none.yml'", "error missing-config", "there is no config none.yml"),
         ],
     );
 }
@@ -91,6 +91,15 @@ fn calls_inside_commands_are_checked_as_far_as_they_are_certain() {
         ("TRAIN stpes=1 || true", "warning unknown-key", ""),
         ("pip install -U maxtext && TRAIN stpes=1", "warning unknown-key", ""),
         ("echo TRAIN stpes=1 # TRAIN stpes=1", "", ""),
+        ("git rev-parse HEAD; timeout 1h TRAIN stpes=1", "error unknown-key", ""),
+        ("TRAIN --steps=1 --verbosity=1", "error unknown-key", "did you mean `steps`?"),
+        ("TRAIN \\ \nsteps=1", "warning unknown-key, error unknown-key", "none after a backslash"),
+        ("TRAIN 'unclosed", "warning unchecked", ""),
+        ("cat >/my.yml <<<'steps: 1'; TRAIN /my.yml", "warning missing-config", ""),
+        ("T=1; [ -n \"$BIG\" ] && T=3; TRAIN ici_tensor_parallelism=$T", "", ""),
+        ("if [ -n \"$QUICK\" ]; then export M_STEPS=5; fi; TRAIN steps=9", "warning variable-clash", ""),
+        ("PYTHONPATH=$FORK TRAIN stpes=1", "warning unknown-key", ""),
+        ("M_STEPS=1e4 TRAIN", "error wrong-type", "M_STEPS takes a whole number"),
         ("python3 -m MaxText.train", "error missing-module", "`maxtext.trainers.pre_train.train`"),
         ("export LIBTPU_INIT_ARGS='--a=1 --a=2'; TRAIN", "warning repeated-flag", "as 1 and then as 2"),
     ];
@@ -123,7 +132,7 @@ fn the_mesh_batch_cluster_paths_and_flags_have_to_fit() {
             (
                 "maxtext.ici_fsdp_parallelism = 8",
                 "error mesh",
-                "multiply to 8, and the run has the 16 devices of v6e-16",
+                "multiply to 8, and have to cover the 16 devices of a v6e-16",
             ),
             ("maxtext.ici_tensor_parallelism = 3", "error mesh", "does not divide the 16 devices"),
             ("maxtext.ici_data_parallelism = -1", "error mesh", "give ici_fsdp_parallelism a size"),
@@ -141,7 +150,7 @@ fn the_mesh_batch_cluster_paths_and_flags_have_to_fit() {
                 "error batch",
                 "microbatches",
             ),
-            ("maxtext.steps = 1\naccelerator = 'v6e-8'", "warning cluster-capacity", "cluster.c has v6e-4x4"),
+            ("maxtext.steps = 1\naccelerator = 'v6e-8'", "warning cluster-capacity", "cluster.c has v6e-16"),
             (
                 "command = 'true'\naccelerator = 'gb200-4'\nallow = 'cluster-capacity'",
                 "error image-platform",
@@ -311,6 +320,9 @@ fn compiling_is_cached_isolated_and_gates_the_run() {
     }
     let applied = project.mxb("apply --json").ok();
     assert_eq!([&applied.node("compile.r")["status"], &applied.node("run.r")["status"]], ["cached", "ok"]);
+
+    project.clear_cache();
+    assert_eq!(project.mxb("apply --json").ok().node("compile.r")["status"], "cached");
 
     project.edit("maxtext.steps = 1", "maxtext.per_device_batch_size = 64");
     for _ in 0..2 {

@@ -20,7 +20,7 @@ pub enum Program {
     Arguments(Vec<String>),
     /// For bash, with `-e` and `pipefail`.
     Script(String),
-    MaxText(MaxText),
+    MaxText(Box<MaxText>),
 }
 
 #[derive(Debug, Clone)]
@@ -84,7 +84,7 @@ fn program(reader: &Reader<'_>, given: Option<(&str, Item<'_>)>, has_environment
             "maxtext" => {
                 let mut call = MaxText { settings: IndexMap::new(), places: IndexMap::new(), module, config };
                 flatten_settings("", item, &mut call);
-                Program::MaxText(call)
+                Program::MaxText(Box::new(call))
             }
             _ if matches!(&item.value.data, Data::List(items) if items.is_empty())
                 || item.value.scalar().is_some_and(|text| text.trim().is_empty()) =>

@@ -148,7 +148,9 @@ impl RunSpec {
     }
 
     pub fn maxtext(&self) -> impl Iterator<Item = &MaxText> {
-        self.steps.iter().filter_map(|step| if let Program::MaxText(call) = &*step.program { Some(call) } else { None })
+        self.steps
+            .iter()
+            .filter_map(|step| if let Program::MaxText(call) = &*step.program { Some(&**call) } else { None })
     }
 }
 

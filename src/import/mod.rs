@@ -1,0 +1,279 @@
+//! Turns scripts, pages and JobSets into a manifest. Nothing is run, and nothing is dropped without a note.
+
+mod benchmark;
+mod checkout;
+mod cloud;
+mod draft;
+mod image;
+mod jobset;
+mod launch;
+mod options;
+mod page;
+mod program;
+mod workload;
+
+use std::path::{Path, PathBuf};
+
+use checkout::Checkout;
+use draft::Draft;
+use indexmap::IndexMap;
+use page::Piece;
+use serde::Serialize;
+use workload::Workload;
+
+use crate::base::error::{Context, Result};
+use crate::base::secret::Secret;
+use crate::base::text;
+use crate::error;
+use crate::session::Session;
+use crate::shell::{self, Shell, hole};
+
+/// These set up a machine for the tools that `mxb` replaces, or only look at a job.
+const CHORES: [&str; 33] = [
+    "set",
+    "source",
+    ".",
+    "cd",
+    "chmod",
+    "deactivate",
+    "echo",
+    "exit",
+    "false",
+    "true",
+    "[",
+    "nano",
+    "ls",
+    "uv venv",
+    "pip show",
+    "sudo apt",
+    "sudo usermod",
+    "docker run hello-world",
+    "gcloud auth",
+    "gcloud config",
+    "kubectl get",
+    "kubectl logs",
+    "kubectl delete",
+    "kubectl describe",
+    "kubectl apply",
+    "envsubst",
+    "xpk workload list",
+    "xpk workload delete",
+    "xpk inspector",
+    "xpk cluster delete",
+    "gcloud lustre instances describe",
+    "gcluster job config",
+    "grep",
+];
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize)]
+pub struct Line {
+    pub file: String,
+    pub line: usize,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Fate {
+    /// The manifest lacks it, and may need it.
+    NotImported,
+    /// The manifest says it in another way.
+    Changed,
+    NotNeeded,
+    Prose,
+}
+
+#[derive(Debug, PartialEq, Serialize)]
+pub struct Note {
+    #[serde(flatten)]
+    pub at: Line,
+    pub fate: Fate,
+    pub text: String,
+}
+
+pub struct Imported {
+    pub manifest: String,
+    pub notes: Vec<Note>,
+}
+
+struct Importer<'a> {
+    checkout: Checkout<'a>,
+    draft: Draft,
+    notes: Vec<Note>,
+    /// What is being read.
+    at: Line,
+    images: image::Images,
+    cloud: cloud::Cloud,
+    workloads: Vec<Workload>,
+    /// The figure of a step line that came before any workload.
+    expected: Option<String>,
+}
+
+/// A folder stands for its README, and then its scripts and JobSets.
+fn files(paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
+    let mut files = Vec::new();
+    for path in paths {
+        if !path.is_dir() {
+            files.push(path.clone());
+            continue;
+        }
+        let is_readme = |path: &Path| path.file_name().is_some_and(|name| name.eq_ignore_ascii_case("readme.md"));
+        let mut found: Vec<PathBuf> =
+            std::fs::read_dir(path).on_path("read", path)?.flatten().map(|entry| entry.path()).collect();
+        found.retain(|path| {
+            is_readme(path)
+                || path.extension().is_some_and(|ending| ["sh", "yaml", "yml"].iter().any(|own| ending == *own))
+        });
+        found.sort_by_key(|path| (!is_readme(path), path.clone()));
+        files.extend(found);
+    }
+    Ok(files)
+}
+
+/// `maxtext` is a checkout or a clone of MaxText. Without one, a benchmark's definition is fetched.
+pub fn import(session: &Session<'_>, paths: &[PathBuf], maxtext: Option<&Path>) -> Result<Imported> {
+    let mut importer = Importer {
+        checkout: Checkout::new(session, maxtext.map(|folder| session.host.folder.join(folder))),
+        draft: Draft::default(),
+        notes: Vec::new(),
+        at: Line::default(),
+        images: image::Images::default(),
+        cloud: cloud::Cloud::default(),
+        workloads: Vec::new(),
+        expected: None,
+    };
+    let mut shell = Shell::of_user();
+    for path in files(paths)? {
+        importer.at = Line { file: path.display().to_string(), line: 1 };
+        let text =
+            text::read(&path).map_err(|error| error.or_help("name a script, a page, a JobSet or a recipe's folder"))?;
+        importer.file(&mut shell, &path, &text).context(|| format!("{}:{}", importer.at.file, importer.at.line))?;
+    }
+    importer.finish()
+}
+
+pub(super) fn is_secret(name: &str) -> bool {
+    ["TOKEN", "SECRET", "PASSWORD", "API_KEY", "ACCESS_KEY"].iter().any(|ending| name.to_uppercase().ends_with(ending))
+}
+
+impl Importer<'_> {
+    fn note(&mut self, fate: Fate, text: impl AsRef<str>) {
+        let words: Vec<&str> = text.as_ref().split_whitespace().collect();
+        // A word such as `--token=…` or `HF_TOKEN=…` keeps only its name.
+        let hide = |word: &&str| {
+            word.split_once('=')
+                .filter(|(name, _)| is_secret(name))
+                .map_or((*word).to_owned(), |(name, _)| format!("{name}=…"))
+        };
+        let text = shell::fill(&words.iter().map(hide).collect::<Vec<_>>().join(" "), |name| format!("${name}"));
+        let note = Note { at: self.at.clone(), fate, text: text::shorten(&text, 200) };
+        if self.notes.last() != Some(&note) {
+            self.notes.push(note);
+        }
+    }
+
+    fn file(&mut self, shell: &mut Shell, path: &Path, text: &str) -> Result<()> {
+        if jobset::is_one(text) {
+            return jobset::read(self, shell, text);
+        } else if path.extension().is_some_and(|ending| ending == "yaml" || ending == "yml") {
+            self.note(Fate::NotImported, "this file, which is no JobSet");
+            return Ok(());
+        }
+        for (line, piece) in page::pieces(path, text) {
+            self.at.line = line;
+            match piece {
+                Piece::Command(command) => self.command(shell, &command)?,
+                Piece::Broken(text) => self.note(Fate::NotImported, format!("{text} (bash could not read it)")),
+                Piece::Prose(text) => self.prose(&text),
+            }
+        }
+        Ok(())
+    }
+
+    fn prose(&mut self, text: &str) {
+        let figure = text
+            .split_once("completed step")
+            .and_then(|(_, rest)| rest.split_once("TFLOP/s/device:")?.1.split(',').next());
+        match figure.map(str::trim).filter(|figure| figure.parse::<f64>().is_ok_and(f64::is_finite)) {
+            Some(figure) => {
+                let slot = self.workloads.last_mut().map_or(&mut self.expected, |workload| &mut workload.expected);
+                *slot = Some(figure.to_owned());
+            }
+            None if self.images.mentions_commit(text) => {}
+            None => self.note(Fate::Prose, ""),
+        }
+    }
+
+    fn command(&mut self, shell: &mut Shell, command: &str) -> Result<()> {
+        let before = shell.variables.clone();
+        if let Err(error) = shell.read(command) {
+            self.note(Fate::NotImported, format!("{command} ({error})"));
+        }
+        self.name_placeholders(&mut shell.variables, &before, command);
+        for call in std::mem::take(&mut shell.calls) {
+            let words = launch::without_interpreter(&call.words);
+            let whole = words.join(" ");
+            if CHORES
+                .iter()
+                .any(|chore| whole.strip_prefix(chore).is_some_and(|rest| rest.is_empty() || rest.starts_with(' ')))
+            {
+                self.note(Fate::NotNeeded, whole);
+            } else if !(launch::read(self, &words)?
+                || cloud::read(self, &words)
+                || image::read(self, &words, &call.variables))
+            {
+                self.note(Fate::NotImported, whole);
+            } else if !call.is_sure {
+                self.note(Fate::Changed, "this is under a condition or in a loop, and is imported once");
+            }
+        }
+        Ok(())
+    }
+
+    /// Makes a var of each variable that the reader is meant to fill in, or that only running would fill.
+    fn name_placeholders(
+        &mut self,
+        variables: &mut IndexMap<String, String>,
+        before: &IndexMap<String, String>,
+        command: &str,
+    ) {
+        for (name, value) in variables.iter_mut().filter(|(name, value)| before.get(*name) != Some(value)) {
+            let may_be_empty =
+                ["ARGS", "ARGUMENTS", "FLAGS", "OPTS", "OPTIONS", "PREFIX"].iter().any(|ending| name.ends_with(ending));
+            let is_blank = (value.is_empty() && !may_be_empty)
+                || (command.contains(&format!("={value}")) && shell::is_hole(value));
+            if is_secret(name) && !is_blank {
+                Secret::new(&*value);
+            }
+            if is_blank || is_secret(name) || *value == hole("") {
+                // A script leaves blank what its README has worked out.
+                *value = before.get(name).filter(|_| value.is_empty()).cloned().unwrap_or_else(|| hole(name));
+                let comment = command.split_once(" #").map(|(_, comment)| comment.trim_start_matches('#').trim());
+                self.draft.describe(name, comment.filter(|comment| !comment.contains('\n')));
+            } else {
+                *value = value.replace(&hole(""), &hole(&format!("{name}_PART")));
+            }
+        }
+    }
+
+    fn finish(mut self) -> Result<Imported> {
+        let mut workloads = std::mem::take(&mut self.workloads);
+        if let [first, ..] = &mut workloads[..] {
+            first.expected = first.expected.take().or(self.expected.take());
+        }
+        workloads.iter().for_each(|workload| workload.write(&mut self));
+        self.images.write(&mut self.draft);
+        self.cloud.write(&mut self.draft);
+        if self.draft.is_empty() {
+            let unread = self.notes.iter().find(|note| note.fate == Fate::NotImported);
+            let first = unread.map(|note| {
+                format!("; the first that is not understood is {}:{}: {}", note.at.file, note.at.line, note.text)
+            });
+            let error = error!("there is no workload, cluster or image to import{}", first.unwrap_or_default());
+            return Err(error.help(
+                "`import` reads the commands of xpk, gcluster, gcloud and MaxText's image scripts, and JobSets",
+            ));
+        }
+        self.notes.sort_by(|a, b| (&a.at.file, a.at.line).cmp(&(&b.at.file, b.at.line)));
+        Ok(Imported { manifest: self.draft.finish(&self.notes), notes: self.notes })
+    }
+}

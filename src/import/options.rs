@@ -1,0 +1,66 @@
+//! The options of another tool's command line. Those that nobody takes are there to be noted.
+
+use super::{Fate, Importer};
+
+pub struct Options {
+    /// Each name is without its dashes, and with `-` for `_`. A switch has no value.
+    given: Vec<(String, Option<String>)>,
+    pub positional: Vec<String>,
+}
+
+impl Options {
+    /// `switches` take no value, even if a plain word follows.
+    pub fn parse(words: &[impl AsRef<str>], switches: &[&str]) -> Self {
+        let (mut this, mut words) =
+            (Self { given: Vec::new(), positional: Vec::new() }, words.iter().map(AsRef::as_ref).peekable());
+        while let Some(word) = words.next() {
+            let (name, value) =
+                match (word.strip_prefix("--"), word.strip_prefix('-').and_then(|short| short.split_at_checked(1))) {
+                    (Some(long), _) => long.split_once('=').map_or((long, None), |(name, value)| (name, Some(value))),
+                    (None, Some((name, value))) => (name, Some(value).filter(|value| !value.is_empty())),
+                    (None, None) => {
+                        this.positional.push(word.to_owned());
+                        continue;
+                    }
+                };
+            let name = name.replace('_', "-");
+            let value = value.or_else(|| {
+                words.next_if(|next| !switches.contains(&&*name) && (!next.starts_with('-') || name.ends_with("arguments")))
+            });
+            this.given.push((name, value.map(str::to_owned)));
+        }
+        this
+    }
+
+    pub fn all(&mut self, names: &[&str]) -> Vec<String> {
+        self.given
+            .extract_if(.., |(name, _)| names.contains(&name.as_str()))
+            .map(|(_, value)| value.unwrap_or_default())
+            .collect()
+    }
+
+    /// The last value, unless it is empty.
+    pub fn take(&mut self, names: &[&str]) -> Option<String> {
+        self.all(names).pop().filter(|value| !value.is_empty())
+    }
+
+    pub fn switch(&mut self, name: &str) -> bool {
+        self.all(&[name]).pop().is_some_and(|value| !value.eq_ignore_ascii_case("false"))
+    }
+
+    pub fn join(mut self, other: Self) -> Self {
+        self.given.extend(other.given);
+        self.positional.extend(other.positional);
+        self
+    }
+
+    pub fn note_rest(self, importer: &mut Importer<'_>) {
+        for (name, value) in self.given {
+            importer.note(
+                Fate::NotImported,
+                format!("the option --{name}{}", value.map(|value| format!("={value}")).unwrap_or_default()),
+            );
+        }
+        self.positional.iter().for_each(|word| importer.note(Fate::NotImported, format!("the argument {word}")));
+    }
+}
