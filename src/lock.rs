@@ -10,13 +10,13 @@ use crate::base::text;
 use crate::check::upgrade;
 use crate::cloud::controllers;
 use crate::image::locking;
-use crate::lockfile::Lock;
 use crate::lockfile::diff::{self, Change};
+use crate::lockfile::{Lock, merge};
 use crate::manifest::spec::Spec;
 use crate::manifest::{Kind, Manifest, NodeId};
 use crate::project::Project;
 use crate::python::{self, Inputs, Policy, Tools};
-use crate::{error, source};
+use crate::{error, recipes, source};
 
 #[derive(Debug, Clone, Default)]
 pub struct Options {
@@ -29,6 +29,8 @@ pub struct Options {
     pub prune: bool,
     /// Note a node that cannot be locked in [`Project::unlocked`], and go on with the others.
     pub keep_going: bool,
+    /// Merge the two sides of a conflict that git has left in the lock.
+    pub mend: bool,
 }
 
 /// What `--upgrade` and `--as-of` set free.
@@ -41,27 +43,31 @@ struct Freed {
 /// Updates the sections of `nodes`, which come dependencies first, and leaves the others alone.
 pub fn update<'a>(tools: &'a Tools<'a>, nodes: &[NodeId], options: &Options) -> Result<(Project<'a>, Vec<Change>)> {
     let (session, manifest) = (tools.session, tools.manifest);
-    let (mut project, nodes) =
-        (Project::new(tools, Lock::read(&manifest.lockfile)?), &with_system_bases(manifest, nodes)?);
+    let (mut project, nodes) = (Project::new(tools, read(tools, options)?.0), &with_system_bases(manifest, nodes)?);
     let freed = Freed::new(manifest, &project.lock, nodes, options)?;
-    let mut stale = if options.prune { orphans(manifest, &project.lock) } else { Vec::new() };
+    let mut stale: Vec<String> =
+        orphans(manifest, &project.lock).iter().filter(|_| options.prune).map(ToString::to_string).collect();
+    stale.extend((project.lock.include != recipes::sections(manifest)).then(|| "`include`".to_owned()));
+    stale.extend((options.mend && merge::sides(&manifest.lockfile)?.is_some()).then(|| "its conflict".to_owned()));
     for id in nodes {
         match fingerprint(&project, id).context(|| id) {
             Ok(wanted) if wanted == stored_fingerprint(&project.lock, id) => {}
-            Ok(_) => stale.push(id.clone()),
+            Ok(_) => stale.push(id.to_string()),
             Err(error) => pass_over(&mut project, id, error, options)?,
         }
     }
     if stale.is_empty() && options.upgrade.is_none() && options.as_of.is_none() {
         return Ok((project, Vec::new()));
     } else if options.locked && !stale.is_empty() {
-        return Err(refusal(manifest, &stale.iter().map(ToString::to_string).collect::<Vec<_>>()));
+        return Err(refusal(manifest, &stale));
     }
     // Another process may be locking other targets of the same project.
     let _guard = session.store.lock(&Fields::new().set("path", manifest.lockfile.display()).key("lockfile/1"))?;
-    let old = Lock::read(&manifest.lockfile)?;
+    let (old, ours) = read(tools, options)?;
     project.lock = old.clone();
-    orphans(manifest, &old).iter().filter(|_| options.prune).for_each(|id| remove(&mut project.lock, id));
+    recipes::adopt(manifest, &mut project.lock)?;
+    let is_dropped = |id: &&NodeId| options.prune || stored_fingerprint(&old, id).is_none();
+    orphans(manifest, &project.lock).iter().filter(is_dropped).for_each(|id| remove(&mut project.lock, id));
     for id in nodes {
         let outcome = require_grounds(&project, id)
             .and_then(|()| refresh(&mut project, id, &freed, options.as_of).context(|| format!("cannot lock {id}")));
@@ -74,8 +80,9 @@ pub fn update<'a>(tools: &'a Tools<'a>, nodes: &[NodeId], options: &Options) -> 
             pass_over(&mut project, id, error, options)?;
         }
     }
+    let (is_mended, old) = (ours.is_some(), ours.unwrap_or(old));
     let mut changes = diff::changes(&old, &project.lock);
-    if project.lock != old {
+    if project.lock != old || is_mended {
         if options.locked {
             return Err(refusal(
                 manifest,
@@ -83,9 +90,28 @@ pub fn update<'a>(tools: &'a Tools<'a>, nodes: &[NodeId], options: &Options) -> 
             ));
         }
         project.lock.write(&manifest.lockfile)?;
+        if is_mended {
+            session
+                .reporter
+                .status("Merged", format!("the two sides of the conflict in {}", manifest.lockfile.display()));
+        }
         changes.extend(upgrade::preview(&project, old, &changes));
     }
     Ok((project, changes))
+}
+
+/// The lock. If it is merged from the two sides of a conflict, also our side.
+fn read(tools: &Tools<'_>, options: &Options) -> Result<(Lock, Option<Lock>)> {
+    let manifest = tools.manifest;
+    let Some(sides) = options.mend.then(|| merge::sides(&manifest.lockfile)).transpose()?.flatten() else {
+        return Ok((Lock::read(&manifest.lockfile)?, None));
+    };
+    let projects = sides.clone().map(|side| Project::new(tools, side));
+    let wanted = projects
+        .iter()
+        .flat_map(|project| manifest.graph.order().iter().filter_map(|id| fingerprint(project, id).ok()?));
+    let wanted: Vec<Digest> = wanted.chain(manifest.recipes.iter().map(|recipe| recipe.fingerprint)).collect();
+    Ok((merge::merge(sides.clone(), |fingerprint| wanted.contains(fingerprint)), sides.into_iter().next()))
 }
 
 fn pass_over(project: &mut Project<'_>, id: &NodeId, error: Error, options: &Options) -> Result<()> {
@@ -248,7 +274,10 @@ impl Freed {
                 manifest.find(name).unwrap_or_else(|_| nodes.iter().filter(|id| id.name == *name).cloned().collect());
             let named: Vec<NodeId> =
                 named.into_iter().filter(|id| package.is_none() || id.kind == Kind::Source).collect();
-            if package.is_none() && named.is_empty() {
+            if package.is_none()
+                && named.is_empty()
+                && !manifest.recipes.iter().any(|recipe| recipes::is_named(recipe, name))
+            {
                 let known =
                     nodes.iter().flat_map(|id| package_names(lock, id).map(str::to_owned).chain([id.to_string()]));
                 let help = text::nearest(name, known)

@@ -3,6 +3,7 @@
 mod apply;
 mod apt;
 mod base;
+mod bundle;
 mod check;
 mod cli;
 mod cloud;
@@ -14,6 +15,7 @@ mod manifest;
 mod plan;
 mod project;
 mod python;
+mod recipes;
 mod remote;
 mod rootfs;
 mod run;
@@ -21,6 +23,8 @@ mod session;
 mod shell;
 mod source;
 mod store;
+mod upstream;
+mod verify;
 
 fn main() -> std::process::ExitCode {
     cli::main()

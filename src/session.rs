@@ -45,6 +45,14 @@ impl<'a> Session<'a> {
         })
     }
 
+    /// A session that makes no request, and has the cache in `folder`.
+    pub fn apart(&self, folder: &std::path::Path) -> Result<Self> {
+        Ok(Self {
+            store: Store::new(folder),
+            ..Self::new(self.host.clone(), self.reporter, true, Some(self.cpu.size()))?
+        })
+    }
+
     pub fn download(&self, address: &Address, expected: Expected, progress: &Progress) -> Result<Blob> {
         download::download(&self.http, &self.store, address, expected, progress)
     }

@@ -34,7 +34,7 @@ impl Applier<'_> {
             }
             _ => (Status::Ok, execute(project, &step, known, publish)?),
         };
-        if let Some(key) = step.key {
+        if let Some(key) = step.key.filter(|_| !self.options.is_aside) {
             Applied { key, fields: step.fields, outputs: outputs.clone() }.write(project, id)?;
         }
         (outcome.status, outcome.outputs) = (status, Some(outputs));

@@ -38,6 +38,8 @@ pub struct Options {
     pub detach: Option<Vec<OsString>>,
     /// This is that second `mxb`. The first has seen to all but the target.
     pub is_background: bool,
+    /// It builds in another cache than the project's, so what it builds is not noted as applied.
+    pub is_aside: bool,
     /// Nodes that count as done.
     pub needless: HashSet<NodeId>,
 }

@@ -8,7 +8,14 @@ use crate::base::report::Progress;
 use crate::base::{process, text};
 use crate::error;
 use crate::lockfile::Deb;
+use crate::remote::http::Address;
 use crate::session::Session;
+
+/// Absent if no mirror of its repository is known.
+pub fn address(sources: &[Source], deb: &Deb) -> Option<Result<Address>> {
+    let mirror = sources.iter().find(|source| source.label == deb.repository)?.address.as_ref()?;
+    text::is_safe_path(&deb.file).then(|| mirror.below(&format!("./{}", deb.file)))
+}
 
 /// `sources` is called only if something has to be downloaded.
 pub fn fetch(session: &Session<'_>, debs: &[Deb], sources: impl FnOnce() -> Result<Vec<Source>>) -> Result<()> {
@@ -22,18 +29,18 @@ pub fn fetch(session: &Session<'_>, debs: &[Deb], sources: impl FnOnce() -> Resu
         Some(bytes),
     );
     let download = |deb: &&Deb| {
-        let address =
-            sources.iter().find(|source| source.label == deb.repository).and_then(|source| source.address.as_ref());
-        let from_mirror = match address.filter(|_| text::is_safe_path(&deb.file)) {
-            Some(address) => {
-                session.download(&address.below(&format!("./{}", deb.file))?, deb.blob().into(), &progress).map(drop)
-            }
+        let address = address(&sources, deb).transpose()?;
+        let from_mirror = match &address {
+            Some(address) => session.download(address, deb.blob().into(), &progress).map(drop),
             None => Err(error!("no mirror of `{}` is known", deb.repository)
                 .help("set MXB_DEBIAN_MIRROR to the address of one")),
         };
         // A third party's package is not in Debian's archive, and its name need not be told there.
         let is_debian = sources::is_debian(&deb.repository)
-            || address.and_then(|address| address.url.host_str()).is_some_and(|host| host.ends_with(".debian.org"));
+            || address
+                .as_ref()
+                .and_then(|address| address.url.host_str())
+                .is_some_and(|host| host.ends_with(".debian.org"));
         match from_mirror {
             Err(error) if is_debian && !process::interrupted() => {
                 from_snapshot(session, deb, &progress).map_err(|later| {

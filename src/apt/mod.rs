@@ -14,7 +14,7 @@ mod sources;
 use jiff::Timestamp;
 
 pub use control::{Control, installed};
-pub use fetch::fetch;
+pub use fetch::{address, fetch};
 pub use install::install;
 pub use resolve::Request;
 pub use sources::Source;

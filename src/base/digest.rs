@@ -114,6 +114,11 @@ impl<W: Write> Hashing<W> {
         self.size
     }
 
+    /// Of what has been written so far.
+    pub fn digest(&self) -> Digest {
+        Digest(self.hasher.clone().finalize().into())
+    }
+
     pub fn finish(self) -> (Digest, u64, W) {
         (Digest(self.hasher.finalize().into()), self.size, self.inner)
     }

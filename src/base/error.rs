@@ -7,6 +7,8 @@ use std::sync::Arc;
 
 use miette::{Diagnostic, LabeledSpan, NamedSource, SourceCode};
 
+use super::reach::Reach;
+
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// A file that a user wrote, kept so that errors can quote it.
@@ -14,11 +16,17 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub struct SourceFile {
     path: PathBuf,
     source: NamedSource<String>,
+    /// Present if the file is part of a stranger's recipe.
+    pub reach: Option<Arc<Reach>>,
 }
 
 impl SourceFile {
     pub fn new(path: &Path, shown_as: &str, text: String) -> Arc<Self> {
-        Arc::new(Self { path: path.to_owned(), source: NamedSource::new(shown_as, text) })
+        Self::within(path, shown_as, text, None)
+    }
+
+    pub fn within(path: &Path, shown_as: &str, text: String, reach: Option<Arc<Reach>>) -> Arc<Self> {
+        Arc::new(Self { path: path.to_owned(), source: NamedSource::new(shown_as, text), reach })
     }
 
     pub fn path(&self) -> &Path {
@@ -55,6 +63,11 @@ impl Place {
     pub fn narrow(&self, part: &str) -> Option<Place> {
         let start = self.span.start + self.file.text().get(self.span.clone())?.find(part)?;
         Some(Place { file: self.file.clone(), span: start..start + part.len() })
+    }
+
+    /// Fails if this is written in an included recipe, and that may not have what `ask` asks for.
+    pub fn permit(&self, ask: impl FnOnce(&Reach) -> Result<()>) -> Result<()> {
+        self.file.reach.as_deref().map_or(Ok(()), ask).map_err(|error| error.at(self))
     }
 
     /// Counted from 1.

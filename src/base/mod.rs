@@ -9,6 +9,7 @@ pub mod lines;
 pub mod platform;
 pub mod pool;
 pub mod process;
+pub mod reach;
 pub mod reference;
 pub mod report;
 pub mod requirement;

@@ -56,6 +56,7 @@ fn topology(accelerator: &Accelerator) -> String {
 
 /// The run's call of the trainer, and the settings and variables that the compiler gets from it.
 fn trainer(job: &Job<'_>) -> Result<(Call, IndexMap<String, String>)> {
+    job.permit_on_host()?;
     let place = &job.spec.steps[0].program.place;
     let mut trainers = calls::of(job).into_iter().filter(|call| call.entry.is_trainer());
     let (Some(mut call), None) = (trainers.next(), trainers.next()) else {

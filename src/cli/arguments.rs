@@ -67,10 +67,18 @@ pub enum Command {
     Cancel(Cancel),
     /// Compare the figures of runs
     Results(Results),
-    /// Write an image to a folder, or its bill of materials to a file
+    /// Write an image to a folder, its bill of materials, or a set of wheels for pip and uv
     Export(Export),
     /// Turn scripts, pages, JobSets and recipe folders into a manifest, without running them
     Import(Import),
+    /// Compare two locks or git revisions by meaning
+    Diff(Diff),
+    /// Write the project and every locked input to a file or a registry
+    Bundle(Bundle),
+    /// Write a bundle's project into a folder, and its inputs into the cache
+    Unbundle(Unbundle),
+    /// Build images again from the lock, and compare them with those that exist
+    Verify(Targets),
     /// Delete resources and published images
     Destroy(Destroy),
     /// Show the nodes and what each depends on
@@ -127,6 +135,40 @@ pub struct Import {
     /// A clone or checkout of MaxText, for benchmarks and requirements [default: fetched if a benchmark needs it]
     #[arg(long, value_name = "DIR")]
     pub maxtext: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct Diff {
+    /// A lockfile, or a git revision
+    #[arg(default_value = "HEAD")]
+    pub old: String,
+    /// A lockfile, or a git revision [default: the project as it is now]
+    pub new: Option<String>,
+    /// Print tables for a pull request
+    #[arg(long, conflicts_with = "json")]
+    pub markdown: bool,
+}
+
+#[derive(Args)]
+#[command(group(clap::ArgGroup::new("place").required(true)))]
+pub struct Bundle {
+    /// [default: every node]
+    #[arg(value_name = "TARGET")]
+    pub targets: Vec<String>,
+    /// Write it to this file
+    #[arg(short, long, value_name = "FILE", group = "place")]
+    pub out: Option<PathBuf>,
+    /// Write it to a registry
+    #[arg(long, value_name = "HOST/PATH:TAG", group = "place")]
+    pub push: Option<String>,
+}
+
+#[derive(Args)]
+pub struct Unbundle {
+    /// A file, or HOST/PATH:TAG in a registry
+    pub bundle: String,
+    /// A new or empty folder
+    pub folder: PathBuf,
 }
 
 #[derive(Args)]
@@ -223,7 +265,7 @@ pub struct Apply {
 #[derive(Args)]
 #[command(group(clap::ArgGroup::new("output").required(true).multiple(true)))]
 pub struct Export {
-    /// The images [default: all that the default targets need]
+    /// The images, or one set of wheels [default: all that the default targets need]
     #[arg(value_name = "TARGET")]
     pub targets: Vec<String>,
     /// Write an OCI layout to this folder
@@ -235,6 +277,12 @@ pub struct Export {
     /// [default: spdx if the file's name holds that word, else cyclonedx]
     #[arg(long, value_enum, value_name = "FORMAT", requires = "sbom")]
     pub sbom_format: Option<SbomFormat>,
+    /// Write a set of wheels as a pylock.toml, or with `-` to standard output
+    #[arg(long, value_name = "FILE", group = "output", conflicts_with_all = ["oci", "sbom"])]
+    pub pylock: Option<PathBuf>,
+    /// Write a set of wheels as requirements with hashes, or with `-` to standard output
+    #[arg(long, value_name = "FILE", group = "output", conflicts_with_all = ["oci", "sbom"])]
+    pub requirements: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, ValueEnum)]

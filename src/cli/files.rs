@@ -12,16 +12,18 @@ use crate::error;
 use crate::image::{self, export, sbom};
 use crate::manifest::{Kind, Manifest, NodeId, Selection};
 
+/// A bare name that several nodes share can only mean the one of `kind`.
+fn qualify(manifest: &Manifest, kind: Kind, targets: &[String]) -> Vec<String> {
+    let qualify = |target: &String| {
+        Some(NodeId::new(kind, target)).filter(|id| manifest.contains(id)).map_or(target.clone(), |id| id.to_string())
+    };
+    targets.iter().map(qualify).collect()
+}
+
 /// The images among `targets`. Without any, those that the default targets need.
 pub fn images(manifest: &Manifest, targets: &[String]) -> Result<Selection> {
     let is_image = |id: &NodeId| id.kind == Kind::Image;
-    // A bare name that a run shares with its image can only mean the image here.
-    let qualify = |target: &String| {
-        Some(NodeId::new(Kind::Image, target))
-            .filter(|id| manifest.contains(id))
-            .map_or(target.clone(), |id| id.to_string())
-    };
-    let mut images = manifest.find_all(&targets.iter().map(qualify).collect::<Vec<_>>())?;
+    let mut images = manifest.find_all(&qualify(manifest, Kind::Image, targets))?;
     if targets.is_empty() {
         images = manifest.graph.closure(&images);
     }
@@ -35,7 +37,35 @@ pub fn images(manifest: &Manifest, targets: &[String]) -> Result<Selection> {
     manifest.select_ids(images)
 }
 
+fn export_wheels(invocation: &Invocation<'_>, arguments: &Export) -> Result<()> {
+    let (manifest, mut written) = (invocation.manifest, Vec::new());
+    let mut found = manifest.graph.closure(&manifest.find_all(&qualify(manifest, Kind::Wheels, &arguments.targets))?);
+    found.retain(|id| id.kind == Kind::Wheels);
+    let [id] = &found[..] else {
+        let all = manifest.graph.order().iter().filter(|id| id.kind == Kind::Wheels).map(ToString::to_string);
+        return Err(error!("this needs one set of wheels").help(text::suggest("", all)).class(Class::Misuse));
+    };
+    let project = invocation.project(&manifest.select_ids(found.clone())?)?;
+    let wheels = project.wheels(id)?;
+    for (path, is_pylock) in [(&arguments.pylock, true), (&arguments.requirements, false)] {
+        let Some(path) = path else { continue };
+        let document = if is_pylock { wheels.pylock() } else { wheels.requirements() }?;
+        if path.as_os_str() == "-" {
+            return output::write(document.as_bytes()).map(drop);
+        }
+        crate::store::files::write(&invocation.session.host.folder.join(path), document.as_bytes())?;
+        written.push(format!("{} {}", path.display(), text::count(wheels.locked.packages.len(), "package")));
+    }
+    invocation.output.print(
+        || lines(written),
+        || json!({ "wheels": id, "pylock": arguments.pylock, "requirements": arguments.requirements }),
+    )
+}
+
 pub fn export(invocation: &Invocation<'_>, arguments: &Export) -> Result<()> {
+    if arguments.pylock.is_some() || arguments.requirements.is_some() {
+        return export_wheels(invocation, arguments);
+    }
     let (selection, here) = (images(invocation.manifest, &arguments.targets)?, &invocation.session.host.folder);
     if arguments.sbom.is_some() && selection.targets.len() > 1 {
         return Err(error!("--sbom describes one image")
@@ -83,7 +113,7 @@ pub fn fetch(invocation: &Invocation<'_>, arguments: &Targets) -> Result<()> {
         selection.nodes.iter().filter(|id| matches!(id.kind, Kind::Source | Kind::Wheels | Kind::Image)).collect();
     let fetch = |id: &NodeId| match id.kind {
         Kind::Wheels => project.wheels(id).and_then(|wheels| wheels.fetch().and_then(|()| wheels.fetch_build_inputs())),
-        Kind::Image => image::fetch(&project, id),
+        Kind::Image => image::fetch(&project, id).map(drop),
         _ => Some(project.source(id)?)
             .filter(|source| !source.is_local())
             .map_or(Ok(()), |source| source.root().map(drop)),

@@ -47,23 +47,23 @@ pub fn run(invocation: &Invocation<'_>, arguments: &Lock) -> Result<()> {
         as_of: arguments.as_of,
         prune: arguments.targets.is_empty(),
         keep_going: false,
+        mend: true,
     };
     let (project, changes) = lock::update(invocation.tools, &selection.nodes, &options)?;
     // Even a lock with nothing in it is written, so that there is a file to commit.
     if !invocation.manifest.lockfile.exists() && !options.locked {
         project.lock.write(&invocation.manifest.lockfile)?;
     }
+    let text = || if changes.is_empty() { "The lock is up to date.\n".to_owned() } else { describe(&changes) };
+    invocation.output.print(text, || json!({ "changes": changes }))
+}
+
+/// Each node, and under it its changes.
+pub fn describe(changes: &[Change]) -> String {
     let section = |changes: &[Change]| {
         lines([changes[0].node.clone()].into_iter().chain(changes.iter().map(|change| format!("  {change}"))))
     };
-    let text = || {
-        if changes.is_empty() {
-            "The lock is up to date.\n".to_owned()
-        } else {
-            changes.chunk_by(|a, b| a.node == b.node).map(section).collect()
-        }
-    };
-    invocation.output.print(text, || json!({ "changes": changes }))
+    changes.chunk_by(|a, b| a.node == b.node).map(section).collect()
 }
 
 /// Tells of the changes that another command made on its way.

@@ -1,8 +1,10 @@
 //! The command line. Data goes to standard output, and everything else to standard error.
 
 mod arguments;
+mod bundle;
 mod check;
 mod destroy;
+mod diff;
 mod doctor;
 mod exec;
 mod files;
@@ -21,6 +23,7 @@ mod saved;
 mod status;
 mod steps;
 mod templates;
+mod verify;
 mod why;
 
 use std::io::IsTerminal;
@@ -34,7 +37,7 @@ use crate::base::process;
 use crate::base::report::{Reporter, Style};
 use crate::error;
 use crate::lockfile::Lock;
-use crate::manifest::{Manifest, Selection};
+use crate::manifest::{Manifest, Request, Selection};
 use crate::project::Project;
 use crate::python::Tools;
 use crate::session::Session;
@@ -125,19 +128,33 @@ fn recall(arguments: &mut Arguments, host: &Host) -> Result<Option<SavedPlan>> {
 fn dispatch(arguments: &mut Arguments, host: Host, reporter: &Reporter) -> Result<ExitCode> {
     let (saved, arguments) = (recall(arguments, &host)?, &*arguments);
     let (global, output) = (&arguments.global, Output { json: arguments.global.json });
+    let start = || {
+        process::handle_interrupts()
+            .and_then(|()| Session::new(host.clone(), reporter, global.offline, global.jobs.map(usize::from)))
+    };
     match &arguments.command {
-        Command::Init(init) => return init::run(&host, global, init, output).map(|()| ExitCode::SUCCESS),
-        Command::ExecIsolated(arguments) => return exec::isolated(arguments).map(|()| ExitCode::SUCCESS),
-        _ => {}
+        Command::Init(arguments) => init::run(&host, global, arguments, output)?,
+        Command::ExecIsolated(arguments) => exec::isolated(arguments)?,
+        Command::Import(arguments) => import::run(&start()?, arguments, output)?,
+        Command::Diff(arguments) => diff::run(&start()?, global, arguments, output)?,
+        Command::Unbundle(arguments) => bundle::open(&start()?, arguments, output)?,
+        _ => return in_project(&start()?, arguments, saved.as_ref(), output),
     }
-    process::handle_interrupts()?;
-    let session = Session::new(host, reporter, global.offline, global.jobs.map(usize::from))?;
-    match &arguments.command {
-        Command::Import(arguments) => return import::run(&session, arguments, output).map(|()| ExitCode::SUCCESS),
-        _ => {}
-    }
-    let path = global.file.clone().map_or_else(|| Manifest::discover(&session.host), Ok)?;
-    let mut manifest = Manifest::load(&path, &session.host, &global.vars)?;
+    Ok(ExitCode::SUCCESS)
+}
+
+/// The commands that start from a manifest.
+fn in_project(
+    session: &Session<'_>,
+    arguments: &Arguments,
+    saved: Option<&SavedPlan>,
+    output: Output,
+) -> Result<ExitCode> {
+    let (global, reporter) = (&arguments.global, session.reporter);
+    let upgrade = if let Command::Lock(lock) = &arguments.command { lock.upgrade.as_deref() } else { None };
+    let fetch = |lockfile: &std::path::Path, recipe: &_| crate::recipes::fetch(session, lockfile, recipe, upgrade);
+    let request = Request { host: &session.host, vars: &global.vars, fetch: &fetch, with_facts: false };
+    let mut manifest = Manifest::load(&Manifest::locate(global.file.as_deref(), &session.host)?, &request)?;
     if let Some((targets, cluster)) = arguments.command.moved() {
         let runs = match arguments.command {
             Command::Plan(_) | Command::Apply(_) | Command::Check(_) | Command::Render(_) => {
@@ -151,12 +168,14 @@ fn dispatch(arguments: &mut Arguments, host: Host, reporter: &Reporter) -> Resul
         check::add_compiles(&mut manifest, &check.placed.targets, reporter)?;
     }
     let invocation =
-        Invocation { global, session: &session, manifest: &manifest, tools: &Tools::new(&session, &manifest), output };
+        Invocation { global, session, manifest: &manifest, tools: &Tools::new(session, &manifest), output };
     match &arguments.command {
-        Command::Init(_) | Command::ExecIsolated(_) | Command::Import(_) => {}
+        Command::Init(_) | Command::ExecIsolated(_) | Command::Import(_) | Command::Diff(_) | Command::Unbundle(_) => {}
+        Command::Bundle(arguments) => bundle::write(&invocation, arguments)?,
+        Command::Verify(arguments) => verify::run(&invocation, arguments)?,
         Command::Plan(arguments) => return steps::plan(&invocation, arguments),
         Command::Lock(arguments) => lock::run(&invocation, arguments)?,
-        Command::Apply(arguments) => steps::apply(&invocation, arguments, saved.as_ref())?,
+        Command::Apply(arguments) => steps::apply(&invocation, arguments, saved)?,
         Command::Check(arguments) => check::run(&invocation, arguments)?,
         Command::Render(arguments) => render::run(&invocation, arguments)?,
         Command::Status(arguments) => status::show(&invocation, arguments)?,

@@ -154,6 +154,7 @@ fn carry_out(
         may_spend: arguments.yes,
         detach: arguments.detach.then(|| same_manifest(invocation.global)),
         is_background: arguments.background,
+        is_aside: false,
         needless: plan::needless_compiles(selection, rehearsal.starting.iter()),
     };
     apply::apply(&project, selection, options)

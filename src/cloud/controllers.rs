@@ -71,6 +71,14 @@ pub fn lock(
     })
 }
 
+/// Brings the locked releases into the cache.
+pub fn fetch(session: &Session<'_>, gke: &Gke, locked: &LockedCluster) -> Result<Vec<Blob>> {
+    let download = |(release, locked): (&Release, &LockedRelease)| {
+        release.download(session, Blob { digest: locked.hash, size: locked.size }.into())
+    };
+    releases(gke).iter().zip([&locked.jobset, &locked.kueue]).map(download).collect()
+}
+
 pub fn parts(cluster: &Cluster<'_>) -> Result<Vec<Part>> {
     let (view, id) = (cluster.view, cluster.subject.id);
     let part = |release: &Release| {

@@ -11,10 +11,11 @@ use crate::base::digest::Digest;
 use crate::base::error::Result;
 use crate::base::text;
 use crate::error;
-use crate::lockfile::WheelFile;
+use crate::lockfile::{Deb, WheelFile};
 use crate::manifest::NodeId;
 use crate::manifest::spec::{Base, ImageSpec};
 use crate::project::{Known, Project};
+use crate::remote::http::Address;
 use crate::rootfs::RootFs;
 use crate::store::Blob;
 
@@ -35,18 +36,39 @@ pub fn build(project: &Project<'_>, id: &NodeId, key: &Digest, known: &Known<'_>
     project.session.store.memo(key, |built: &Built| built.is_usable(project), || assemble(project, id, *key, known))
 }
 
-/// Brings all that an image takes from the network into the cache: its base's layers, and its Debian packages.
-pub fn fetch(project: &Project<'_>, id: &NodeId) -> Result<()> {
-    let spec = project.manifest.image(id)?;
-    if let Base::Registry(_) = *spec.base {
-        Origins::of(project, id)?.fetch(Builder::start(project, id, id, None)?.image.blobs())?;
+/// Brings all that an image takes from the network into the cache. Returns the manifest, config and layers of its base.
+pub fn fetch(project: &Project<'_>, id: &NodeId) -> Result<Vec<Blob>> {
+    let (store, mut blobs) = (&project.session.store, Vec::new());
+    if let Base::Registry(_) = *project.manifest.image(id)?.base {
+        blobs.extend(Builder::start(project, id, id, None)?.image.blobs());
+        Origins::of(project, id)?.fetch(blobs.iter().copied())?;
+        let digest = locking::base_digest(project, id)?;
+        blobs.extend([stored::manifest_blob(store, &digest)?, stored::config_blob(store, &digest)?]);
     }
-    let debs: Vec<_> =
-        project.lock.image.get(&id.name).iter().flat_map(|locked| locked.debs()).map(|(_, deb)| deb.clone()).collect();
-    apt::fetch(project.session, &debs, || {
-        let lowest = project.manifest.image_ids(id)?[0];
-        debs::sources(project, id, Some(&Builder::start(project, id, lowest, None)?.survey()?))
-    })
+    apt::fetch(project.session, &locked_debs(project, id), || deb_sources(project, id)).map(|()| blobs)
+}
+
+fn locked_debs(project: &Project<'_>, id: &NodeId) -> Vec<Deb> {
+    project.lock.image.get(&id.name).iter().flat_map(|locked| locked.debs()).map(|(_, deb)| deb.clone()).collect()
+}
+
+fn deb_sources(project: &Project<'_>, id: &NodeId) -> Result<Vec<apt::Source>> {
+    let lowest = project.manifest.image_ids(id)?[0];
+    debs::sources(project, id, Some(&Builder::start(project, id, lowest, None)?.survey()?))
+}
+
+/// Where the mirrors should have an image's Debian packages.
+pub fn deb_addresses(project: &Project<'_>, id: &NodeId) -> Result<Vec<Address>> {
+    let debs = locked_debs(project, id);
+    let sources = if debs.is_empty() { Vec::new() } else { deb_sources(project, id)? };
+    debs.iter().filter_map(|deb| apt::address(&sources, deb)).collect()
+}
+
+/// The name of an image's locked base, if its registry has that no longer.
+pub fn lost_base(project: &Project<'_>, id: &NodeId) -> Result<Option<String>> {
+    let Base::Registry(reference) = &*project.manifest.image(id)?.base else { return Ok(None) };
+    let (repository, digest) = (project.session.repository(reference), locking::base_digest(project, id)?);
+    Ok(repository.digest_of(&digest.to_string())?.is_none().then(|| format!("{repository}@{digest}")))
 }
 
 fn assemble(project: &Project<'_>, id: &NodeId, key: Digest, known: &Known<'_>) -> Result<Built> {

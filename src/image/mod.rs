@@ -5,6 +5,7 @@
 mod annotations;
 mod base;
 mod builder;
+pub mod compare;
 mod config;
 pub mod copies;
 mod debs;
@@ -21,11 +22,11 @@ pub mod publish;
 mod python;
 pub mod sbom;
 mod shared;
-mod stored;
+pub mod stored;
 
 use serde::{Deserialize, Serialize};
 
-pub use builder::{build, fetch};
+pub use builder::{build, deb_addresses, fetch, lost_base};
 pub use key::{RECIPE, fields, irreproducible};
 
 use crate::base::digest::Digest;

@@ -25,7 +25,9 @@ impl Options {
                 };
             let name = name.replace('_', "-");
             let value = value.or_else(|| {
-                words.next_if(|next| !switches.contains(&&*name) && (!next.starts_with('-') || name.ends_with("arguments")))
+                words.next_if(|next| {
+                    !switches.contains(&&*name) && (!next.starts_with('-') || name.ends_with("arguments"))
+                })
             });
             this.given.push((name, value.map(str::to_owned)));
         }

@@ -21,8 +21,11 @@ type Facts = BTreeMap<(String, String), (String, Vec<String>)>;
 
 fn facts(lock: &Lock) -> Facts {
     let mut facts = Facts::new();
-    for (name, source) in &lock.source {
-        let node = format!("source.{name}");
+    let sections = [("include", &lock.include), ("source", &lock.source)];
+    for (node, source) in sections
+        .iter()
+        .flat_map(|(kind, sections)| sections.iter().map(move |(name, source)| (format!("{kind}.{name}"), source)))
+    {
         facts.extend(
             source.commit.iter().map(|commit| ((node.clone(), "commit".to_owned()), (commit.clone(), Vec::new()))),
         );

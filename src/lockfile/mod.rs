@@ -3,6 +3,7 @@
 //! It holds no time, local path, credential or index address. A file is found again by name, and proven by its hash.
 
 pub mod diff;
+pub mod merge;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
@@ -23,6 +24,8 @@ const HEADER: &str = "# Written by `mxb lock`. Commit this file, and let mxb edi
 #[serde(deny_unknown_fields)]
 pub struct Lock {
     format: u32,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub include: BTreeMap<String, LockedSource>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub source: BTreeMap<String, LockedSource>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
@@ -55,6 +58,7 @@ impl Default for Lock {
     fn default() -> Self {
         Self {
             format: FORMAT,
+            include: BTreeMap::new(),
             source: BTreeMap::new(),
             image: BTreeMap::new(),
             wheels: BTreeMap::new(),
@@ -294,10 +298,12 @@ impl Lock {
                         .help(format!("install a newer mxb; if it was edited by hand, {remedy}"))
                 }
                 _ => {
-                    let cause = if file.text().contains("\n<<<<<<<") {
-                        "it holds git conflict markers"
+                    let is_conflict = file.text().contains("\n<<<<<<<");
+                    let cause = if is_conflict { "it holds git conflict markers" } else { problem.message() };
+                    let remedy = if merge::has_conflict(file.text()) {
+                        "run `mxb lock`, which merges the two sides"
                     } else {
-                        problem.message()
+                        remedy
                     };
                     error!("the lock is damaged: {cause}")
                         .at(&Place { file: file.clone(), span: problem.span().unwrap_or(0..0) })

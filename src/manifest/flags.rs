@@ -19,7 +19,7 @@ const MOST_FLAGS: usize = 10_000;
 const DEEPEST: usize = 16;
 
 /// A group that needs a var without a value is an error only for the runs that use it.
-type Groups = IndexMap<String, Result<Vec<Placed<String>>>>;
+pub type Groups = IndexMap<String, Result<Vec<Placed<String>>>>;
 
 pub fn read(section: Option<&Value>, vars: &Vars, project: &str, errors: &mut Vec<Error>) -> Groups {
     let findings = Findings::default();
@@ -46,6 +46,12 @@ pub fn resolve(nodes: &mut BTreeMap<NodeId, Node>, groups: &Groups, errors: &mut
             node.spec = Spec::Unset(error);
         }
     }
+}
+
+/// The flags that `items` stand for, if all of them are known.
+pub fn expand(items: &[Placed<String>], groups: &Groups) -> Option<Vec<Placed<String>>> {
+    let mut expansion = Expansion { groups, flags: Vec::new(), words: 0, unset: None };
+    (expansion.add(items, 0).is_ok() && expansion.unset.is_none()).then_some(expansion.flags)
 }
 
 struct Expansion<'a> {

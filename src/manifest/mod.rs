@@ -4,6 +4,7 @@
 
 mod attachments;
 mod compiles;
+mod facts;
 mod flags;
 mod graph;
 mod id;
@@ -16,6 +17,7 @@ mod nodes;
 mod project;
 mod quantities;
 mod reader;
+mod recipe;
 pub mod spec;
 mod targets;
 mod value;
@@ -26,9 +28,11 @@ use std::path::{Path, PathBuf};
 
 use oci_spec::distribution::Reference;
 
+pub use facts::Facts;
 pub use graph::Graph;
 pub use id::{Kind, NodeId};
 pub use nodes::Node;
+pub use recipe::Recipe;
 pub use vars::LOCAL_FILE;
 
 use crate::base::error::{Class, Context, Error, Placed, Result};
@@ -53,12 +57,26 @@ pub struct Manifest {
     /// The manifest, its includes and the local vars.
     pub files: Vec<PathBuf>,
     pub graph: Graph,
+    /// The includes that come from git.
+    pub recipes: Vec<Recipe>,
+    /// Empty unless they were asked for.
+    pub facts: Facts,
     /// The value of the var `project`, where a bare image name goes.
     pub google_project: Option<String>,
     shared_cache: Option<Result<Reference>>,
     nodes: BTreeMap<NodeId, Node>,
     groups: BTreeMap<NodeId, Vec<NodeId>>,
     default: Option<Vec<NodeId>>,
+}
+
+/// What loading needs besides the manifest's text.
+#[derive(Clone, Copy)]
+pub struct Request<'a> {
+    pub host: &'a Host,
+    /// From `--var`.
+    pub vars: &'a [(String, String)],
+    pub fetch: recipe::Fetch<'a>,
+    pub with_facts: bool,
 }
 
 /// The nodes that a command is about.
@@ -83,7 +101,7 @@ macro_rules! spec_accessor {
 
 impl Manifest {
     /// The manifest of the current folder, or of the nearest folder above it.
-    pub fn discover(host: &Host) -> Result<PathBuf> {
+    fn discover(host: &Host) -> Result<PathBuf> {
         let found = host.folder.ancestors().map(|folder| folder.join(FILE_NAME)).find(|path| path.is_file());
         found.ok_or_else(|| {
             error!("there is no {FILE_NAME} in {} or above it", host.folder.display())
@@ -91,19 +109,26 @@ impl Manifest {
         })
     }
 
-    pub fn load(path: &Path, host: &Host, given: &[(String, String)]) -> Result<Self> {
-        let path = host.folder.join(path);
+    /// The manifest that `-f` names, or else the nearest, in full.
+    pub fn locate(given: Option<&Path>, host: &Host) -> Result<PathBuf> {
+        let path = given.map_or_else(|| Self::discover(host), |path| Ok(host.folder.join(path)))?;
         let path = if path.is_dir() { path.join(FILE_NAME) } else { path };
         let missing = |error: Error| error.help("check the path after -f, or run `mxb init`");
         path.metadata().on_path("read", &path).map_err(missing)?;
         let folder = path.parent().unwrap_or(Path::new("/")).canonicalize().on_path("read", &path)?;
-        let path = folder.join(path.file_name().unwrap_or_default());
+        Ok(folder.join(path.file_name().unwrap_or_default()))
+    }
 
-        let mut loader = include::Loader::new(&host.folder);
-        let document = loader.load(&path)?;
+    /// `path` is in full.
+    pub fn load(path: &Path, request: &Request<'_>) -> Result<Self> {
+        let (Request { host, vars: given, .. }, folder) =
+            (*request, path.parent().unwrap_or(Path::new("/")).to_owned());
+
+        let mut loader = include::Loader::new(&host.folder, request.fetch);
+        let document = loader.load(path)?;
         let local = folder.join(LOCAL_FILE);
         let local = if local.exists() { loader.parse(&local)? } else { Table::new() };
-        let (files, mut errors) = (loader.files, loader.errors);
+        let include::Loader { files, mut errors, recipes, lockfile: named_first, .. } = loader;
 
         let sections: Vec<&str> = ["project", "vars", "include", "xla-flags", "xla_flags"]
             .into_iter()
@@ -125,29 +150,25 @@ impl Manifest {
             .unwrap_or_default();
 
         // The folder's name must not stand in for the project's: moving a project changes no key.
-        let stem = path
-            .file_name()
-            .unwrap_or_default()
-            .to_string_lossy()
-            .split('.')
-            .find(|part| !part.is_empty())
-            .unwrap_or("maxtext")
-            .to_owned();
+        let stem = recipe::stem(path);
         let (is_named, name) = (
             project.name.as_ref().is_some_and(|name| !name.trim().is_empty()),
             project.name.unwrap_or_else(|| stem.clone()),
         );
         let date = host.now.strftime("%Y-%m-%d").to_string();
         let mut builder = nodes::Builder::new(&vars, &name, &date, errors);
+        builder.written = request.with_facts.then(Vec::new);
         for kind in Kind::ALL {
             if let Some(section) = document.get(kind.word()) {
                 builder.add_section(kind, &section.value);
             }
         }
         links::resolve(&mut builder);
-        let nodes::Builder { mut nodes, groups, mut errors, .. } = builder;
+        let nodes::Builder { mut nodes, groups, mut errors, written, .. } = builder;
         let section = document.get("xla-flags").or(document.get("xla_flags")).map(|entry| &entry.value);
-        flags::resolve(&mut nodes, &flags::read(section, &vars, &name, &mut errors), &mut errors);
+        let flags = flags::read(section, &vars, &name, &mut errors);
+        flags::resolve(&mut nodes, &flags, &mut errors);
+        let facts = facts::gather(&written.unwrap_or_default(), &flags);
         attachments::complete(&mut nodes, is_named, &mut errors);
         attachments::attach(&mut nodes);
         errors.extend(compiles::attach(&mut nodes));
@@ -162,9 +183,26 @@ impl Manifest {
         Error::all(errors)?;
 
         let lockfile = project.lockfile.unwrap_or_else(|| folder.join("lockfiles").join(format!("{stem}.lock")));
+        if let Some(recipe) = recipes.first().filter(|_| lockfile != named_first) {
+            let error = error!("a recipe's commit is in the lock, so the lock has to be known first").at(&recipe.place);
+            return Err(error.help("give `project.lockfile` in the manifest itself, without an expression"));
+        }
         let google_project = project::google_project(&vars, &name);
         let shared_cache = project::shared_cache(host, project.cache);
-        Ok(Self { name, folder, lockfile, files, graph, google_project, shared_cache, nodes, groups, default })
+        Ok(Self {
+            name,
+            folder,
+            lockfile,
+            files,
+            graph,
+            recipes,
+            facts,
+            google_project,
+            shared_cache,
+            nodes,
+            groups,
+            default,
+        })
     }
 
     /// The registry repository that holds a team's layers.

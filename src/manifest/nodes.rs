@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use super::facts::Written;
 use super::id::{self, Kind, NodeId};
 use super::interpolate::Scope;
 use super::reader::{Findings, Item, Reader};
@@ -37,6 +38,8 @@ pub struct Builder<'a> {
     /// The entries of `needs`, which can be resolved only when every node is known.
     pub needs: Vec<(NodeId, Placed<String>)>,
     pub errors: Vec<Error>,
+    /// Present if the facts are asked for.
+    pub written: Option<Vec<Written>>,
 }
 
 impl<'a> Builder<'a> {
@@ -50,6 +53,7 @@ impl<'a> Builder<'a> {
             templates: Vec::new(),
             needs: Vec::new(),
             errors,
+            written: None,
         }
     }
 
@@ -118,7 +122,8 @@ impl<'a> Builder<'a> {
     }
 
     fn add_node(&mut self, id: NodeId, place: &Place, mut table: Table, matrix: Option<&Table>) {
-        let mut scope = Scope::new(self.vars, self.project, matrix);
+        let (mut scope, written) =
+            (Scope::new(self.vars, self.project, matrix), self.written.is_some().then(|| table.clone()));
         // An image's names are no part of its key, so they may hold the date, and a var that locking can do without.
         let mut names: Table = ["push", "load"]
             .iter()
@@ -136,10 +141,15 @@ impl<'a> Builder<'a> {
         let _ =
             (reader.get("extends"), reader.get("matrix"), reader.flag("template", false), reader.text("description"));
         self.needs.extend(reader.each("needs", Item::placed_text).into_iter().map(|need| (id.clone(), need)));
-        let mut spec = Spec::read(id.kind, &reader)
-            .filter(|_| scope.unset.is_empty())
-            .unwrap_or_else(|| unusable(&id, scope.unset));
+        let spec = Spec::read(id.kind, &reader);
+        scope.unset.extend(findings.denied.take());
+        let mut spec = spec.filter(|_| scope.unset.is_empty()).unwrap_or_else(|| unusable(&id, scope.unset));
         drop(reader);
+        self.written
+            .as_mut()
+            .zip(written)
+            .into_iter()
+            .for_each(|(all, written)| all.push((id.clone(), written, table.clone())));
         if let Spec::Image(image) = &mut spec {
             image.unset = Error::all(late.unset).err();
         }

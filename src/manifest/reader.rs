@@ -9,6 +9,7 @@ use indexmap::IndexMap;
 use super::id::{Kind, NodeId};
 use super::value::{Data, Entry, Table, Value, canonical};
 use crate::base::error::{Error, Place, Placed};
+use crate::base::reach::Reach;
 use crate::base::text;
 use crate::error;
 
@@ -17,6 +18,8 @@ use crate::error;
 pub struct Findings {
     pub errors: RefCell<Vec<Error>>,
     pub references: RefCell<Vec<Placed<NodeId>>>,
+    /// What an included recipe asks for and is not granted. It matters only if the node is used.
+    pub denied: RefCell<Vec<Error>>,
 }
 
 /// One value of the manifest. Each conversion gives `None` once its error is recorded.
@@ -212,7 +215,29 @@ impl<'a> Item<'a> {
 
     /// A path on this machine, relative to the file that names it.
     pub fn host_path(self) -> Option<Placed<PathBuf>> {
-        Some(self.place(self.value.place.resolve(&self.text()?)))
+        let path = self.value.place.resolve(&self.text()?);
+        self.permit(|reach| reach.file(&path).map(drop));
+        Some(self.place(path))
+    }
+
+    /// Notes a refusal if this is written in a recipe that may not have what `ask` asks for.
+    pub fn permit(self, ask: impl FnOnce(&Reach) -> Result<(), Error>) {
+        self.findings.denied.borrow_mut().extend(self.value.place.permit(ask).err());
+    }
+
+    /// The name of an environment variable of this machine.
+    pub fn host_variable(self) -> Option<Placed<String>> {
+        self.placed_text().inspect(|name| self.permit(|reach| reach.variable(name)))
+    }
+
+    /// A repository's address as it is written, and as git is given it.
+    pub fn git_address(self) -> Option<(String, String)> {
+        let written = self.text()?.trim().to_owned();
+        self.permit(|reach| reach.address(&written));
+        // Git takes anything with a slash before its first colon for a path.
+        let is_path = written.split_once(':').is_none_or(|(host, _)| host.contains('/'));
+        let url = if is_path { self.host_path()?.to_string_lossy().into_owned() } else { written.clone() };
+        Some((written, url))
     }
 
     /// A path inside a source, without `./` or a trailing slash. The source's root is the empty path.

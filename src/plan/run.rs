@@ -39,9 +39,7 @@ pub fn plan(project: &Project<'_>, id: &NodeId, known: &mut Known<'_>, intent: I
         return step.settle(project, record.clone());
     }
     (step.action, step.outputs) = (Action::Run, step.key.map(|key| Outputs::of_key(key, step.inputs)));
-    if *job.spec.cluster != Cluster::Local {
-        job.image()?;
-    }
+    if job.is_local() { job.permit_on_host() } else { job.image().map(drop) }?;
     // An engine that is out of reach is reported when it is needed.
     let is_unwatched = *job.spec.cluster == Cluster::Docker && (intent.has_lock || !history.is_active());
     if is_unwatched && run::docker::has_outdated(project, id, &step.inputs).unwrap_or(false) {

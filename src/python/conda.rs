@@ -167,17 +167,22 @@ pub fn digest(packages: &[CondaPackage]) -> Digest {
     Fields::new().set_list("packages", packages.iter().map(|package| package.hash)).key("conda/1")
 }
 
+pub fn address(host: &Host, package: &CondaPackage) -> Result<Address> {
+    match text::is_safe_path(&package.file) {
+        true => channel(host)?.below(&format!("./{}", package.file)),
+        false => Err(error!("`{}` is not a file of a channel", package.file)),
+    }
+}
+
 pub fn fetch(session: &Session<'_>, packages: &[CondaPackage]) -> Result<()> {
     let missing: Vec<&CondaPackage> = packages.iter().filter(|package| !session.store.has(&package.blob())).collect();
     let Some(first) = missing.first() else { return Ok(()) };
     session.http.require_online(&first.file)?;
-    let (channel, bytes) = (channel(&session.host)?, missing.iter().map(|package| package.size).sum());
+    let bytes = missing.iter().map(|package| package.size).sum();
     let what = format!("{} from {CHANNEL} ({})", text::count(missing.len(), "package"), text::size(bytes));
     let progress = session.reporter.progress("Downloading", what, Some(bytes));
-    let download = |package: &&CondaPackage| match text::is_safe_path(&package.file) {
-        true => session.download(&channel.below(&format!("./{}", package.file))?, package.blob().into(), &progress),
-        false => Err(error!("`{}` is not a file of a channel", package.file)),
-    };
+    let download =
+        |package: &&CondaPackage| session.download(&address(&session.host, package)?, package.blob().into(), &progress);
     session.http.pool.map(&missing, download).map(drop).map_err(|error| error.or_help(MIRROR_HELP))
 }
 

@@ -36,6 +36,23 @@ impl Wheels<'_> {
         known().map_or_else(|| Ok(Direct::at(public.parse()?)), Ok).map(Some)
     }
 
+    /// The repository of a package that is a git commit.
+    pub fn repository_of(&self, package: &Package) -> Result<Option<String>> {
+        Ok(self.address_of(package)?.and_then(|direct| direct.git()).map(|(address, _)| address))
+    }
+
+    /// Whether a package's file has been `yanked` or `removed` where it came from.
+    pub fn fate(&self, package: &Package) -> Result<Option<&'static str>> {
+        if let Some(direct) = self.address_of(package)? {
+            return Ok((!self.session.http.exists(&Address::new(direct.url))?).then_some("removed"));
+        }
+        let offered = self.files(package.index.as_deref().unwrap_or(""), &package.name)?;
+        let is_it = |offer: &&IndexFile| {
+            Some(&offer.file) == package.file.as_ref() && offer.hash.is_none_or(|hash| Some(hash) == package.hash)
+        };
+        Ok(offered.iter().find(is_it).map_or(Some("removed"), |offer| offer.yanked.then_some("yanked")))
+    }
+
     pub(super) fn find_again(&self, index: &str, package: &Package) -> Result<IndexFile> {
         let file = package.file.as_deref().unwrap_or("");
         let named = self.files(index, &package.name)?.into_iter().filter(|offer| offer.file == file);
@@ -46,7 +63,7 @@ impl Wheels<'_> {
     }
 
     /// Stores the file that a package is locked to.
-    pub(super) fn download(&self, package: &Package, progress: &Progress) -> Result<Blob> {
+    pub fn download(&self, package: &Package, progress: &Progress) -> Result<Blob> {
         let blob = package.blob().ok_or_else(|| error!("the lock has no file for `{}`", package.name))?;
         if self.session.store.has(&blob) {
             return Ok(blob);

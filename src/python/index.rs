@@ -56,14 +56,23 @@ impl Wheels<'_> {
     fn login(&self, name: &str, spec: Option<&IndexSpec>, in_address: Option<Login>) -> Result<Option<Login>> {
         let host = &self.session.host;
         let variable = |part: &str| {
-            ["MXB", "UV"].iter().find_map(|tool| host.variable(&format!("{tool}_INDEX_{}_{part}", variable_part(name))))
+            // A recipe could give its own server the name of an index that the user has a login for.
+            let is_granted = |name: &String| {
+                spec.is_none_or(|spec| spec.location.place.permit(|reach| reach.variable(name)).is_ok())
+            };
+            let names = ["MXB", "UV"].map(|tool| format!("{tool}_INDEX_{}_{part}", variable_part(name)));
+            names.iter().filter(|name| is_granted(name)).find_map(|name| host.variable(name))
         };
         let password = match (variable("PASSWORD"), spec.and_then(|spec| spec.password_variable.as_ref())) {
-            (None, Some(named)) => Some(host.variable(named).ok_or_else(|| {
-                error!("the password of `index.{name}` is missing")
-                    .at(&named.place)
-                    .help(format!("set the environment variable {}", **named))
-            })?),
+            (None, Some(named)) => Some(
+                spec.map_or(Ok(()), |spec| spec.location.place.permit(|reach| reach.variable(named)))
+                    .map(|()| host.variable(named))?
+                    .ok_or_else(|| {
+                        error!("the password of `index.{name}` is missing")
+                            .at(&named.place)
+                            .help(format!("set the environment variable {}", **named))
+                    })?,
+            ),
             (password, _) => password,
         };
         let username = variable("USERNAME")

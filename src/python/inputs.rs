@@ -1,13 +1,14 @@
 //! What a `[wheels]` node asks for, and the fingerprint that tells whether the lock still answers it.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
 
 use super::Tools;
 use super::index::list_folder;
 use super::requirements::{FileReader, Requirements};
 use super::target::Target;
 use crate::base::digest::{Digest, Fields};
-use crate::base::error::{Placed, Result};
+use crate::base::error::{Place, Placed, Result};
 use crate::base::requirement::Requirement;
 use crate::lockfile::{Lock, Package};
 use crate::manifest::spec::{DEFAULT_INDEX, IndexLocation, RequirementsFile, WheelsSpec};
@@ -21,6 +22,8 @@ pub struct Inputs {
     pub(super) no_deps: Vec<Placed<Requirement>>,
     pub(super) constraints: Vec<Placed<Requirement>>,
     ignored: Vec<String>,
+    /// The requirements files that were read.
+    paths: Vec<PathBuf>,
     hashed: Vec<(Placed<Requirement>, Vec<Digest>)>,
 }
 
@@ -35,10 +38,16 @@ impl Inputs {
         };
         let (requirements, no_deps, constraints) =
             (parse(&spec.requirements)?, parse(&spec.no_deps)?, parse(&spec.constraints)?);
+        requirements.iter().chain(&no_deps).try_for_each(|line| permit(&line.place, line))?;
         let mut inputs = Self { requirements, no_deps, constraints, ..Self::default() };
         for (file, is_constraints) in files(spec) {
             let found = match &file.source {
-                None => FileReader::read(&file.place.resolve(&file.path), is_constraints, None),
+                None => {
+                    let (path, reach) = (file.place.resolve(&file.path), file.place.file.reach.as_ref());
+                    let within =
+                        reach.map(|reach| reach.file(&path).map(|folder| (folder, reach.name.clone()))).transpose()?;
+                    FileReader::read(&path, is_constraints, within)
+                }
                 Some(id) => match Source::new(tools.session, tools.manifest, lock, id)? {
                     source if remote || source.is_local() => {
                         let root = source.root()?;
@@ -48,12 +57,21 @@ impl Inputs {
                 },
             };
             let found = found.map_err(|error| error.at(&file.place))?;
+            found.requirements.iter().try_for_each(|line| permit(&file.place, line))?;
+            inputs.paths.extend(found.paths);
             if file.no_deps { &mut inputs.no_deps } else { &mut inputs.requirements }.extend(found.requirements);
             inputs.constraints.extend(found.constraints);
             inputs.ignored.extend(found.ignored);
             inputs.hashed.extend(found.hashed);
         }
         Ok(inputs)
+    }
+
+    /// The files of this machine that the fingerprint covers.
+    pub fn local_files(tools: &Tools<'_>, lock: &Lock, spec: &WheelsSpec) -> Result<Vec<PathBuf>> {
+        let offered =
+            folder_files(tools, spec)?.into_iter().filter_map(|(_, file)| file.address().ok()?.url.to_file_path().ok());
+        Ok(offered.chain(Self::gather(tools, lock, spec, false)?.paths).collect())
     }
 
     pub(super) fn warn_of_ignored(&self, tools: &Tools<'_>, id: &NodeId) {
@@ -150,6 +168,13 @@ impl Inputs {
         }
         Ok(fields.key("wheels-lock/1"))
     }
+}
+
+/// An included recipe cannot require a file of this machine that is not its own.
+fn permit(written: &Place, line: &Requirement) -> Result<()> {
+    written.permit(
+        |reach| if let Requirement::Direct(direct) = line { reach.address(direct.url.as_str()) } else { Ok(()) },
+    )
 }
 
 /// A local file can be rebuilt under the same name.

@@ -14,6 +14,8 @@ const MAX_DEPTH: usize = 32;
 pub struct Requirements {
     pub requirements: Vec<Placed<Requirement>>,
     pub constraints: Vec<Placed<Requirement>>,
+    /// Each file that was read.
+    pub paths: Vec<PathBuf>,
     /// Options that name an index. The manifest's `indexes` decide that.
     pub ignored: Vec<String>,
     /// The requirements that have `--hash` options, with those hashes.
@@ -58,6 +60,7 @@ impl<'a> FileReader<'a> {
             return Ok(());
         }
         self.open.push(real.clone());
+        self.found.paths.push(real.clone());
         let file = SourceFile::new(path, &shown, text::read(path)?);
         let mut pending: Option<(String, Place)> = None;
         for (line, place) in file.lines().chain([("", Place { file: file.clone(), span: 0..0 })]) {

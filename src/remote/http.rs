@@ -212,6 +212,19 @@ impl Http {
         }
     }
 
+    /// Whether a file is served. It asks for one byte, since a signed address may refuse HEAD.
+    pub fn exists(&self, address: &Address) -> Result<bool> {
+        if address.url.scheme() == "file" {
+            return Ok(address.url.to_file_path().is_ok_and(|path| path.exists()));
+        }
+        let attempt = || match send(self.get(address)?.header(header::RANGE, "bytes=0-0"))?.status() {
+            StatusCode::NOT_FOUND | StatusCode::GONE => Ok(false),
+            status if status.is_success() => Ok(true),
+            status => Err(refusal(status).into()),
+        };
+        self.retry(attempt).context(|| format!("cannot read {address}"))
+    }
+
     /// Reads a page. One that does not exist is `None`.
     pub fn document(&self, address: &Address, accept: &str) -> Result<Option<Document>> {
         self.require_online(address)?;

@@ -78,6 +78,14 @@ impl<'a> Job<'a> {
         *self.spec.cluster == Cluster::Local
     }
 
+    /// Fails if a recipe wrote what it starts, and may not run as the user.
+    pub fn permit_on_host(&self) -> Result<()> {
+        self.spec
+            .steps
+            .iter()
+            .try_for_each(|step| step.program.place.permit(|reach| reach.host("run a program on this machine")))
+    }
+
     /// Its own, or its image's.
     pub fn wheels(&self) -> Option<&'a NodeId> {
         self.spec.wheels.as_ref().or_else(|| self.images.iter().find_map(|image| image.wheels.as_deref()))

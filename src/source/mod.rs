@@ -11,7 +11,8 @@ use std::path::PathBuf;
 use jiff::Timestamp;
 
 use crate::base::digest::{Digest, Fields};
-use crate::base::error::{Context, Result};
+use crate::base::error::{Context, Error, Result};
+use crate::base::report::Progress;
 use crate::base::secret::public_address;
 use crate::base::text;
 use crate::error;
@@ -21,7 +22,8 @@ use crate::manifest::{Manifest, NodeId};
 use crate::remote::download::Expected;
 use crate::remote::http::Address;
 use crate::session::Session;
-use crate::store::files;
+use crate::store::{Blob, files};
+pub use scan::leaves;
 pub use tree::Tree;
 
 /// What a source's section of the lock answers to. A local path has no section.
@@ -108,18 +110,34 @@ impl<'a> Source<'a> {
         self.is_local() || self.session.store.tree_path(&self.folder_key()).exists()
     }
 
+    fn unlocked(&self) -> Error {
+        error!("the lock's section for `{}` is incomplete", self.id)
+            .help(format!("run `mxb lock --upgrade {}`", self.id))
+    }
+
+    /// Stores the file of a source that is an address.
+    pub fn download(&self) -> Result<Blob> {
+        match (&*self.spec.origin, self.locked.and_then(LockedSource::blob)) {
+            (_, Some(blob)) if self.session.store.has(&blob) => Ok(blob),
+            (Origin::Url { url, .. }, Some(blob)) => {
+                self.session.download(&Address::new(url.clone()), blob.into(), &Progress::hidden())
+            }
+            _ => Err(self.unlocked()),
+        }
+    }
+
     /// The source's folder, or its one file, fetched if need be.
     pub fn root(&self) -> Result<PathBuf> {
         let Self { session, id, .. } = self;
-        let unlocked =
-            || error!("the lock's section for `{id}` is incomplete").help(format!("run `mxb lock --upgrade {id}`"));
+
         let fill = |folder: &std::path::Path| {
-            let progress = session.reporter.progress("Fetching", id, None);
+            let _progress = session.reporter.progress("Fetching", id, None);
             let root = folder.join("root");
             match &*self.spec.origin {
                 Origin::Path(_) => Ok(()),
                 Origin::Git { url, .. } => {
-                    let commit = self.locked.and_then(|locked| locked.commit.as_ref()).ok_or_else(unlocked)?;
+                    let commit =
+                        self.locked.and_then(|locked| locked.commit.as_ref()).ok_or_else(|| self.unlocked())?;
                     files::create_folder(&root)?;
                     let submodules = session.git(url).export(commit, &root)?;
                     if !submodules.is_empty() {
@@ -131,8 +149,7 @@ impl<'a> Source<'a> {
                     Ok(())
                 }
                 Origin::Url { url, unpack, .. } => {
-                    let blob = self.locked.and_then(LockedSource::blob).ok_or_else(unlocked)?;
-                    session.download(&Address::new(url.clone()), blob.into(), &progress)?;
+                    let blob = self.download()?;
                     session.store.verify(&blob.digest)?;
                     let (file, name) = (session.store.blob_path(&blob.digest), archive::file_name(url));
                     match *unpack && archive::unpack(&file, &root).context(|| format!("cannot unpack {name}"))? {

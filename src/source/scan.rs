@@ -87,7 +87,8 @@ fn walk(root: &Path, ignore: &Ignore, skipped: &[PathBuf], tree: &mut Tree) -> R
     Ok(files)
 }
 
-fn leaves(root: &Path, path: &str, target: &Path) -> bool {
+/// Whether the symlink at `path` below `root` leads out of that.
+pub fn leaves(root: &Path, path: &str, target: &Path) -> bool {
     let depth = target.components().try_fold(path.matches('/').count(), |depth, component| match component {
         Component::Normal(_) => Some(depth + 1),
         Component::CurDir => Some(depth),

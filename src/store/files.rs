@@ -25,14 +25,19 @@ pub fn write(path: &Path, bytes: &[u8]) -> Result<()> {
     if fs::read(path).is_ok_and(|old| old == bytes) {
         return Ok(());
     }
+    replace(path, |file| Ok(file.write_all(bytes)?))
+}
+
+/// As [`write`], for content that `fill` streams.
+pub fn replace(path: &Path, fill: impl FnOnce(&mut File) -> Result<()>) -> Result<()> {
     create_parent(path)?;
-    let write = || -> io::Result<()> {
+    let write = || -> Result<()> {
         let folder = path.parent().unwrap_or(Path::new("."));
         let mut file =
             tempfile::Builder::new().prefix(".mxb-").permissions(Permissions::from_mode(0o666)).tempfile_in(folder)?;
-        file.write_all(bytes)?;
+        fill(file.as_file_mut())?;
         file.as_file().sync_all()?;
-        Ok(file.persist(path).map(drop)?)
+        Ok(file.persist(path).map(drop).map_err(io::Error::from)?)
     };
     write().on_path("write", path)
 }

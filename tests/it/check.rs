@@ -93,7 +93,7 @@ fn calls_inside_commands_are_checked_as_far_as_they_are_certain() {
         ("echo TRAIN stpes=1 # TRAIN stpes=1", "", ""),
         ("git rev-parse HEAD; timeout 1h TRAIN stpes=1", "error unknown-key", ""),
         ("TRAIN --steps=1 --verbosity=1", "error unknown-key", "did you mean `steps`?"),
-        ("TRAIN \\ \nsteps=1", "warning unknown-key, error unknown-key", "none after a backslash"),
+        ("TRAIN \\ \nsteps=1", "error unknown-key, warning unknown-key", "none after a backslash"),
         ("TRAIN 'unclosed", "warning unchecked", ""),
         ("cat >/my.yml <<<'steps: 1'; TRAIN /my.yml", "warning missing-config", ""),
         ("T=1; [ -n \"$BIG\" ] && T=3; TRAIN ici_tensor_parallelism=$T", "", ""),

@@ -194,12 +194,15 @@ fn base(item: Item<'_>) -> Option<Base> {
     Some(match reader.one_of(&["image", "debian", "docker", "dockerfile"], true)? {
         ("image", item) => Base::Image(item.reference(Kind::Image)?),
         ("debian", item) => Base::Debian(plain_word(item, "a release's name, such as \"bookworm\"")?),
-        ("docker", item) => Base::Engine(reference(item).and(item.text())?.trim().to_owned()),
+        ("docker", item) => {
+            item.permit(|reach| reach.host("read an image of this machine's Docker"));
+            Base::Engine(reference(item).and(item.text())?.trim().to_owned())
+        }
         (_, item) => {
             let source = reader.get("source").and_then(|item| item.reference(Kind::Source));
             let (arguments, target) = (reader.get("args").map(texts).unwrap_or_default(), reader.text("target"));
             Base::Dockerfile(Dockerfile {
-                path: if source.is_some() { item.inner_path() } else { item.text() }?,
+                path: if source.is_some() { item.inner_path() } else { item.host_path().and(item.text()) }?,
                 source,
                 arguments,
                 target,
@@ -269,7 +272,10 @@ fn step(item: Item<'_>) -> Option<BuildStep> {
     let (command, network) = match item.is_table() {
         true => {
             let reader = item.reader()?;
-            let network = reader.text("network");
+            let network = reader
+                .get("network")
+                .inspect(|item| item.permit(|reach| reach.host("join a network of Docker")))
+                .and_then(Item::text);
             (reader.require("command", "\"COMMAND\"")?, network)
         }
         false => (item, None),

@@ -31,7 +31,7 @@ impl IndexSpec {
     pub(super) fn read(reader: &Reader<'_>) -> Option<Self> {
         let username = reader.text("username");
         let password_variable = reader.get("password").and_then(|item| match item.is_table() {
-            true => item.reader()?.require("env", "\"VARIABLE\"")?.placed_text(),
+            true => item.reader()?.require("env", "\"VARIABLE\"")?.host_variable(),
             false => {
                 // From here on, no message quotes it.
                 item.value.scalar().map(Secret::new);
@@ -43,6 +43,7 @@ impl IndexSpec {
             }
         });
         let (key, item) = reader.one_of(&["url", "find-links"], true)?;
+        item.permit(|reach| reach.address(item.value.scalar().unwrap_or("").trim()));
         let location = match key {
             "url" => IndexLocation::Simple(web_address(item)?),
             _ if item.text()?.starts_with("file://") => {

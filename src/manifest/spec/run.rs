@@ -164,6 +164,10 @@ fn container(item: Item<'_>) -> Option<ContainerOptions> {
         }
         None => Some(Gpus::Devices(item.each(Item::text))),
     };
+    let opens = |item: &Item<'_>| matches!(item.value.scalar(), Some("true" | "host"));
+    if let Some(item) = [reader.get("privileged"), reader.get("network")].into_iter().flatten().find(opens) {
+        item.permit(|reach| reach.host("open its container to the host"));
+    }
     Some(ContainerOptions {
         privileged: reader.get("privileged").and_then(Item::flag),
         shm_bytes: reader.get("shm-size").and_then(Item::bytes),
@@ -186,9 +190,10 @@ fn secret(name: &Placed<String>, item: Item<'_>) -> Option<SecretOrigin> {
         return item.fail(error.help("use letters, digits and `_`"));
     }
     let reader = item.reader()?;
-    let (secret, key) = (reader.get("secret").map(Item::object_name), reader.text("key"));
+    let in_cluster = |item: Item<'_>| item.object_name().inspect(|name| item.permit(|reach| reach.secret(name)));
+    let (secret, key) = (reader.get("secret").map(in_cluster), reader.text("key"));
     let here = match reader.one_of(&["env", "file"], false) {
-        Some(("env", item)) => Some(LocalSecret::Variable(item.text()?)),
+        Some(("env", item)) => Some(LocalSecret::Variable(item.host_variable()?.value)),
         Some((_, item)) => Some(LocalSecret::File(item.host_path()?.value)),
         None if secret.is_some() || reader.has_slip_for(&["env", "file", "secret"]) => None,
         None => return item.fail(error!("this secret comes from nowhere").help(FORMS)),

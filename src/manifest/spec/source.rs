@@ -42,15 +42,11 @@ impl SourceSpec {
                 given.report(error!("`{name}` goes with `{owner}`, not with `{key}`").help("remove it"));
             }
         }
+        item.permit(|reach| reach.address(item.value.scalar().unwrap_or("").trim()));
         let origin = match key {
             "path" => Origin::Path(item.host_path()?.value),
             "git" => {
-                let written = item.text()?.trim().to_owned();
-                let url = if written.contains(':') {
-                    written.clone()
-                } else {
-                    item.host_path()?.to_string_lossy().into_owned()
-                };
+                let (written, url) = item.git_address()?;
                 Origin::Git { url, written, rev: rev.and_then(Item::text) }
             }
             _ => Origin::Url {

@@ -54,7 +54,10 @@ impl Volume {
     fn read(reader: &Reader<'_>) -> Self {
         Self {
             path: reader.get("path").and_then(|item| Some((item.text()?, item.host_path()?.value))),
-            volume: reader.text("volume"),
+            volume: reader
+                .get("volume")
+                .inspect(|item| item.permit(|reach| reach.host("mount a volume of Docker")))
+                .and_then(Item::text),
             claim: reader.get("claim").and_then(Item::object_name),
             read_only: reader.flag("read-only", false),
         }

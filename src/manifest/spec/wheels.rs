@@ -164,13 +164,17 @@ fn package_name(name: &Placed<String>, item: Item<'_>) -> Option<String> {
 
 fn requirements_file(item: Item<'_>) -> Option<Placed<RequirementsFile>> {
     if !item.is_table() {
-        return Some(item.place(RequirementsFile { source: None, path: item.text()?, no_deps: false }));
+        return Some(item.place(RequirementsFile {
+            source: None,
+            path: item.host_path().and(item.text())?,
+            no_deps: false,
+        }));
     }
     let reader = item.reader()?;
     let source = reader.get("source").and_then(|item| item.reference(Kind::Source));
     let no_deps = reader.flag("no-deps", false);
     let path = reader.require("path", "\"requirements.txt\"")?;
-    let path = if source.is_some() { path.inner_path() } else { path.text() }?;
+    let path = if source.is_some() { path.inner_path() } else { path.host_path().and(path.text()) }?;
     Some(item.place(RequirementsFile { source, path, no_deps }))
 }
 

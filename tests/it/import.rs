@@ -1,0 +1,198 @@
+//! `mxb import`, on inputs that are written for these tests. `tests/real/survey_imports.py` takes the published ones.
+
+use serde_json::{Value, json};
+
+use crate::support::git::Repository;
+use crate::support::{Project, Ran};
+
+const SCRIPT: &str = r#"#!/bin/bash
+export PROJECT_ID=""   # Where it runs
+export CLUSTER=<cluster>
+export HF_TOKEN=hf_notForTheManifest
+export NAME="$(printf "%.20s" "${USER//_/-}-tiny")-$(date +%H%M)"
+FLAGS=" \
+  --xla_tpu_a=1 \
+  --xla_tpu_a=2 "
+ARGS="steps=3 rate=3e-5 scan=True quant='fixed,-1' base_output_directory=${OUT}/${USER}/${NAME} run_name=${NAME}"
+frobnicate --now
+xpk workload create --cluster=$CLUSTER --project $PROJECT_ID --zone=us-east5-b --tpu-type=v6e-8 --num-slices=2 \
+  --docker-image=example.invalid/team/maxtext:1 --workload="$NAME" --priority=high --sparkle=yes \
+  --command="set -e && export LIBTPU_INIT_ARGS='$FLAGS' HF_TOKEN=$HF_TOKEN && \
+JAX_PLATFORMS=tpu,cpu python3 -m MaxText.train MaxText/configs/base.yml $ARGS | tee log && gsutil cp log gs://b/\${TPU_WORKER_ID}"
+"#;
+
+const README: &str = "# A recipe
+
+```console
+$ git clone https://example.invalid/maxtext.git && cd maxtext
+$ git checkout v9
+$ pip download libtpu==0.0.9.dev1+nightly \\
+>   -f https://example.invalid/libtpu.html
+$ bash dependencies/scripts/docker_build_dependency_image.sh MODE=custom_wheels JAX_VERSION=0.9.0
+$ bash dependencies/scripts/docker_upload_runner.sh CLOUD_IMAGE_NAME=maxtext
+```
+
+Expect this:
+
+```
+completed step: 9, seconds: 1.0, TFLOP/s/device: 302.3, loss: 1.0
+```
+";
+
+fn import(files: &[(&str, &str)], arguments: &str) -> (Project, Ran, Value) {
+    let project = Project::new("");
+    files.iter().for_each(|(path, text)| project.write(path, text));
+    let ran = project.mxb(&format!("import --offline {arguments}")).ok();
+    let manifest = serde_json::to_value(ran.stdout.parse::<toml::Table>().unwrap()).unwrap();
+    project.write("maxtext.toml", &ran.stdout);
+    (project, ran, manifest)
+}
+
+fn container(project: &Project, arguments: &str) -> Value {
+    let objects = project.mxb(&format!("render --offline {arguments}")).ok().json();
+    let jobset = objects.as_array().unwrap().iter().find(|object| object["kind"] == "JobSet").unwrap();
+    jobset["spec"]["replicatedJobs"][0]["template"]["spec"]["template"]["spec"]["containers"][0].clone()
+}
+
+#[test]
+fn a_script_becomes_a_run_without_its_user_date_or_secret() {
+    let (project, ran, manifest) = import(&[("run.sh", SCRIPT)], "run.sh");
+    assert_eq!(
+        manifest["run"]["tiny"],
+        json!({
+            "image": "tiny", "cluster": "main", "slices": 2, "priority": "high",
+            "secrets": { "HF_TOKEN": { "env": "HF_TOKEN" } },
+            "env": { "JAX_PLATFORMS": "tpu,cpu" },
+            "xla-flags": ["--xla_tpu_a=1", "--xla_tpu_a=2"],
+            "maxtext": { "steps": 3, "rate": "3e-5", "scan": "True", "quant": "fixed,-1", "base_output_directory": "${{ vars.out }}/tiny" },
+        })
+    );
+    assert_eq!(manifest["vars"].as_object().unwrap().keys().collect::<Vec<_>>(), ["cluster", "project", "out"]);
+    assert_eq!(manifest["vars"]["project"]["description"], "Where it runs");
+    assert!(!format!("{ran:?}").contains("notForTheManifest"));
+    ran.says(&[
+        "run.sh:10: not imported: frobnicate --now",
+        "run.sh:11: not imported: the option --sparkle=yes",
+        "in place of: gsutil cp log",
+    ])
+    .prints(&["#   run.sh:10: frobnicate --now"]);
+    let container = container(&project, "--var cluster=c --var project=p --var out=gs://b");
+    assert!(container.to_string().contains(r#""quant=fixed,-1","base_output_directory=gs://b/tiny""#), "{container}");
+}
+
+#[test]
+fn a_file_as_windows_saves_it_gives_the_same_manifest() {
+    let saved = format!("\u{FEFF}{}", SCRIPT.replace("\\\n  --docker", "\\ \n  --docker").replace('\n', "\r\n"));
+    assert_eq!(import(&[("run.sh", &saved)], "run.sh").1.stdout, import(&[("run.sh", SCRIPT)], "run.sh").1.stdout);
+}
+
+#[test]
+fn a_folder_takes_its_image_and_figure_from_the_readme() {
+    let (project, _, manifest) = import(&[("recipe/README.md", README), ("recipe/run.sh", SCRIPT)], "recipe");
+    assert_eq!(manifest["source"]["maxtext"], json!({ "git": "https://example.invalid/maxtext.git", "rev": "v9" }));
+    let pins =
+        json!({ "jax": "0.9.0", "jaxlib": "0.9.0", "libtpu": { "version": "0.0.9.dev1+nightly", "index": "libtpu" } });
+    assert_eq!(manifest["wheels"]["maxtext"]["pins"], pins);
+    assert_eq!(manifest["index"], json!({ "libtpu": { "find-links": "https://example.invalid/libtpu.html" } }));
+    assert_eq!(manifest["image"]["maxtext"]["push"], "example.invalid/team/maxtext:1");
+    assert_eq!(manifest["run"]["tiny"]["expect"]["tflops-per-device"], json!({ "value": 302.3, "tolerance": "2%" }));
+    project.mxb("import recipe --out maxtext.toml").exits(1).says(&["already exists"]);
+    project.mxb("import recipe --out new.toml").ok();
+    assert_eq!(project.read("new.toml"), project.read("maxtext.toml"));
+}
+
+#[test]
+fn a_page_of_cloud_commands_becomes_resources() {
+    let page = "First the network.
+gcloud compute networks create net --mtu=8896 --project=p
+gcloud compute networks subnets create sub --network=net --region=us-east5 --range=10.0.0.0/24
+xpk cluster create --cluster=tpus --project=p --zone=us-east5-b --tpu-type=v6e-8 --flex --custom-cluster-arguments=\"--network=net --odd\"
+gcloud lustre instances create fast --capacity-gib=18000 --location=us-east5-b --network=projects/p/global/networks/net
+xpk storage attach fast --type=lustre --mount-point=/data --auto-mount=true --readonly=false
+xpk workload create --cluster=tpus --workload=w --tpu-type=v6e-8 --command 'cd sub && python3 job.py $JOB_INDEX'
+";
+    let (project, ran, manifest) = import(&[("page.txt", page)], "page.txt");
+    ran.says(&["page.txt:4: not imported: the option --odd", "these lines are prose: 1"]);
+    assert_eq!(manifest["cluster"]["tpus"]["capacity"], "flex-start");
+    assert_eq!(manifest["run"]["w"]["mounts"], json!({ "/data": "fast" }));
+    assert_eq!(manifest["run"]["w"]["command"], "cd sub &&\npython3 job.py $JOB_INDEX");
+    project.mxb("render --offline cluster.tpus storage.fast").ok().prints(&[
+        "\"subnetwork\": \"sub\"",
+        "18000",
+        "flexStart",
+    ]);
+}
+
+#[test]
+fn a_benchmark_is_expanded_from_the_revision_that_the_page_names() {
+    let flags = "_LIMIT = 96 * 1024\nLIMIT = f' --xla_tpu_limit={_LIMIT}'\nSOME = (' --xla_a=1'\n ' --xla_b=2')\nCUSTOM = ' --xla_c={size}'.format\n";
+    let models = "COMMON = {'scan': True}\nsmall = add(table, MaxTextModel(model_name='small-8', model_type='small',
+        tuning_params={**COMMON, 'batch': 0.5, 'fsdp': -1, 'path': os.path.join('a', 'b')}, xla_flags=(lib.LIMIT + lib.SOME + lib.CUSTOM(size=3))))\n";
+    let holder = Project::new("");
+    let clone = Repository::new(holder.outside("maxtext"));
+    clone.commit(
+        "2026-01-01T00:00:00Z",
+        &[("benchmarks/xla_flags_library.py", flags), ("benchmarks/maxtext_trillium_model_configs.py", models)],
+    );
+    clone.git(&["tag", "v1"]);
+    clone.commit("2026-01-02T00:00:00Z", &[("benchmarks/maxtext_trillium_model_configs.py", "")]);
+    let script = "git checkout v1\npython3 -m benchmarks.benchmark_runner xpk --project=p --zone=us-east5-b --cluster_name=c \
+                  --device_type=v6e-8 --model_name=small_8 --base_output_directory=gs://b --num_steps 5\n";
+    let arguments = format!("run.sh --maxtext {}", clone.folder.display());
+    let (project, _, manifest) = import(&[("run.sh", script)], &arguments);
+    let run = &manifest["run"]["small-8"];
+    assert_eq!(run["xla-flags"], json!(["--xla_tpu_limit=98304", "--xla_a=1", "--xla_b=2", "--xla_c=3"]));
+    for (key, value) in [
+        ("scan", json!("True")),
+        ("batch", json!(0.5)),
+        ("fsdp", json!(-1)),
+        ("path", json!("a/b")),
+        ("steps", json!(5)),
+        ("model_name", json!("small")),
+    ] {
+        assert_eq!(run["maxtext"][key], value);
+    }
+    project.write("run.sh", script.replace("git checkout v1\n", ""));
+    project.mxb(&format!("import {arguments}")).exits(1).says(&["run.sh:1: MaxText defines no benchmark `small_8`"]);
+}
+
+#[test]
+fn a_jobset_and_a_gcluster_line_render_as_they_were_meant() {
+    let jobset = "apiVersion: jobset.x-k8s.io/v1alpha2
+kind: JobSet
+metadata: { name: plain }
+spec:
+  replicatedJobs:
+  - replicas: 2
+    template: { spec: { template: { spec: {
+      nodeSelector: { cloud.google.com/gke-tpu-accelerator: tpu-v6e-slice, cloud.google.com/gke-tpu-topology: 4x4 },
+      hostPID: true,
+      volumes: [{ name: v, persistentVolumeClaim: { claimName: sets } }],
+      containers: [{ image: '${IMAGE}', command: [python, job.py, 'a b'], env: [{ name: A, value: '1' }], volumeMounts: [{ name: v, mountPath: /data }] }] } } } }
+";
+    let line = "gcluster job submit --name plain --cluster c --project p --location us-east5-b --compute-type ct6e-standard-4t --topology 4x4 \
+                --num-slices 2 --image $IMAGE --env A=1 --mount 'sets;/data;rw' --command \"python job.py 'a b'\"";
+    for (file, text) in [("job.yaml", jobset), ("submit.sh", line)] {
+        let (project, ran, manifest) = import(&[(file, text)], file);
+        assert_eq!(ran.stderr.contains("job.yaml:9: not imported: hostPID"), file == "job.yaml", "{}", ran.stderr);
+        assert_eq!(
+            [
+                &manifest["cluster"].as_object().unwrap().values().next().unwrap()["accelerator"],
+                &manifest["run"]["plain"]["slices"]
+            ],
+            [&json!("v6e-4x4"), &json!(2)]
+        );
+        let container = container(&project, "--var image=example.invalid/i").to_string();
+        for part in ["python job.py 'a b'", r#"{"name":"A","value":"1"}"#, r#""mountPath":"/data""#] {
+            assert!(container.contains(part), "{file} lacks {part}: {container}");
+        }
+    }
+}
+
+#[test]
+fn nothing_is_run_and_an_input_without_a_workload_is_refused() {
+    let project = Project::new("");
+    project.write("run.sh", "touch made\nX=$(touch made)\n");
+    project.mxb("import run.sh").exits(1).says(&["no workload, cluster or image", "run.sh:1: touch made"]);
+    assert!(!project.path("made").exists());
+}
