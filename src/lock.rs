@@ -106,6 +106,7 @@ fn read(tools: &Tools<'_>, options: &Options) -> Result<(Lock, Option<Lock>)> {
     let Some(sides) = options.mend.then(|| merge::sides(&manifest.lockfile)).transpose()?.flatten() else {
         return Ok((Lock::read(&manifest.lockfile)?, None));
     };
+    merge::losses(&sides).iter().for_each(|loss| tools.session.reporter.warn(loss));
     let projects = sides.clone().map(|side| Project::new(tools, side));
     let wanted = projects
         .iter()

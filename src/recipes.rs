@@ -7,7 +7,7 @@ use crate::base::digest::Fields;
 use crate::base::error::Result;
 use crate::base::text;
 use crate::lockfile::{Lock, LockedSource, merge};
-use crate::manifest::{Manifest, Recipe};
+use crate::manifest::{Kind, Manifest, NodeId, Recipe};
 use crate::session::Session;
 
 /// Whether `lock --upgrade` with `names` frees a recipe.
@@ -61,10 +61,11 @@ pub fn adopt(manifest: &Manifest, lock: &mut Lock) -> Result<()> {
     for recipe in &manifest.recipes {
         if earlier.get(&recipe.name) != lock.include.get(&recipe.name) {
             let theirs = Lock::read(&recipe.lockfile).map_err(|error| error.at(&recipe.place))?;
-            lock.source.extend(theirs.source);
-            lock.image.extend(theirs.image);
-            lock.wheels.extend(theirs.wheels);
-            lock.cluster.extend(theirs.cluster);
+            let declares = |kind: Kind, name: &String| manifest.borrowed.contains(&NodeId::new(kind, name));
+            lock.source.extend(theirs.source.into_iter().filter(|(name, _)| declares(Kind::Source, name)));
+            lock.image.extend(theirs.image.into_iter().filter(|(name, _)| declares(Kind::Image, name)));
+            lock.wheels.extend(theirs.wheels.into_iter().filter(|(name, _)| declares(Kind::Wheels, name)));
+            lock.cluster.extend(theirs.cluster.into_iter().filter(|(name, _)| declares(Kind::Cluster, name)));
         }
     }
     Ok(())

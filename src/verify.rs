@@ -37,6 +37,11 @@ pub struct Copy {
 }
 
 fn obstacle(project: &Project<'_>, id: &NodeId) -> Result<Option<String>> {
+    if let Some(run) =
+        project.manifest.graph.closure(std::slice::from_ref(id)).iter().find(|need| need.kind == Kind::Run)
+    {
+        return Ok(Some(format!("it needs {run}, and `verify` starts no run")));
+    }
     let mut causes = image::irreproducible(project, id)?;
     causes.extend(
         matches!(*project.manifest.image_stack(id)?[0].base, Base::Engine(_)).then(|| "its base in Docker".to_owned()),
@@ -87,6 +92,9 @@ pub fn verify(project: &Project<'_>, selection: &Selection) -> Result<Vec<Verifi
         };
         local.get(id).inspect(|other| add("the cache".to_owned(), **other, &|_| Ok(())));
         let spec = project.manifest.image(id)?;
+        spec.unset
+            .iter()
+            .for_each(|unset| session.reporter.warn(format!("the published tags of {id} are not compared: {unset}")));
         for destination in if session.http.offline || spec.unset.is_some() {
             Vec::new()
         } else {

@@ -70,6 +70,11 @@ impl Place {
         self.file.reach.as_deref().map_or(Ok(()), ask).map_err(|error| error.at(self))
     }
 
+    /// Whether this is written in an included recipe.
+    pub fn is_borrowed(&self) -> bool {
+        self.file.reach.is_some()
+    }
+
     /// Counted from 1.
     pub fn line(&self) -> usize {
         self.file.text().get(..self.span.start).map_or(1, |before| before.matches('\n').count() + 1)

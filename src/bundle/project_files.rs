@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use super::Contents;
 use crate::base::error::{Context, Result};
 use crate::base::reach::real;
-use crate::manifest::spec::{AptKey, Base, Dockerfile, Origin, Spec};
+use crate::manifest::spec::{AptKey, Base, Dockerfile, LocalSecret, Origin, Spec};
 use crate::manifest::{LOCAL_FILE, NodeId};
 use crate::project::Project;
 use crate::python::Inputs;
@@ -27,7 +27,9 @@ fn of_node(project: &Project<'_>, id: &NodeId) -> Result<Vec<PathBuf>> {
             let (root, tree) = (real(path), project.source(id)?.scan()?);
             let listed =
                 tree.entries.into_keys().map(|inner| if inner.is_empty() { root.clone() } else { root.join(inner) });
-            listed.chain(Some(root.join(".dockerignore")).filter(|path| path.is_file())).collect()
+            let links = path.ancestors().filter(|link| link.is_symlink() && link.starts_with(&project.manifest.folder));
+            let links = links.filter_map(|link| Some(real(link.parent()?).join(link.file_name()?)));
+            listed.chain(links).chain(Some(root.join(".dockerignore")).filter(|path| path.is_file())).collect()
         }
         Spec::Wheels(spec) => {
             Inputs::local_files(project.python, &project.lock, spec)?.iter().map(|path| real(path)).collect()
@@ -55,6 +57,7 @@ pub fn pack(project: &Project<'_>, nodes: &[NodeId], bundle: Option<&Path>) -> R
     let mut paths: BTreeSet<PathBuf> = manifest
         .files
         .iter()
+        .filter(|path| !path.ends_with(LOCAL_FILE))
         .chain(Some(&manifest.lockfile).filter(|path| path.exists()))
         .map(|path| real(path))
         .collect();
@@ -62,6 +65,7 @@ pub fn pack(project: &Project<'_>, nodes: &[NodeId], bundle: Option<&Path>) -> R
     // What is in the cache comes from a commit, which the bundle has.
     let (cache, bundle) = (real(&store.folder("")), bundle.map(real));
     paths.retain(|path| !path.starts_with(&cache) && Some(path) != bundle.as_ref() && !path.ends_with(LOCAL_FILE));
+    refuse_secrets(project, &paths)?;
     let root = manifest
         .folder
         .ancestors()
@@ -98,6 +102,21 @@ pub fn pack(project: &Project<'_>, nodes: &[NodeId], bundle: Option<&Path>) -> R
         append().on_path("bundle", path)?;
     }
     Ok((real(&manifest.files[0]).strip_prefix(root)?.display().to_string(), store.commit(tar.into_inner()?)?))
+}
+
+fn refuse_secrets(project: &Project<'_>, paths: &BTreeSet<PathBuf>) -> Result<()> {
+    let (manifest, help) = (project.manifest, "add it to the `exclude` of the source that holds it");
+    for secret in
+        manifest.graph.order().iter().filter_map(|id| manifest.run(id).ok()).flat_map(|run| run.secrets.values())
+    {
+        if matches!(&secret.here, Some(LocalSecret::File(path)) if paths.contains(&real(path))) {
+            return Err(error!("this secret would be in the bundle").at(&secret.place).help(help));
+        }
+    }
+    for path in paths.iter().filter(|path| path.ends_with(".env")) {
+        project.session.reporter.warn(format!("{} is in the bundle; if it is secret, {help}", path.display()));
+    }
+    Ok(())
 }
 
 fn require_allowed(path: &Path) -> Result<()> {

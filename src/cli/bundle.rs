@@ -14,7 +14,7 @@ use crate::session::Session;
 
 pub fn write(invocation: &Invocation<'_>, arguments: &Bundle) -> Result<()> {
     let (session, manifest) = (invocation.session, invocation.manifest);
-    let selection = super::lock::lockable(manifest, &arguments.targets, session.reporter)?;
+    let selection = super::lock::wholly_lockable(manifest, &arguments.targets, session.reporter)?;
     let parse = |name: &String| {
         let parsed = reference::parse(name).filter(|_| name.contains('/'));
         parsed.ok_or_else(|| {

@@ -37,7 +37,7 @@ fn side(session: &Session<'_>, global: &Global, name: Option<&str>) -> Result<Si
     let (top, mut paths) = git::list(path.parent().unwrap_or(&path), rev).map_err(|error| {
         error
             .within(format!("`{rev}` is neither a lockfile nor a revision"))
-            .help("name one of the two")
+            .help("give a lockfile's path, or a branch, tag or commit")
             .class(Class::Misuse)
     })?;
     let (own, scratch) = (path.strip_prefix(&top).unwrap_or(&path), session.store.scratch()?);
@@ -95,7 +95,7 @@ pub fn run(session: &Session<'_>, global: &Global, arguments: &Diff, output: Out
     }
     changes.sort_by(|a, b| a.node.cmp(&b.node));
     let text = || match (changes.is_empty(), arguments.markdown) {
-        (true, _) => "Nothing differs.\n".to_owned(),
+        (true, _) => "Nothing differs. The files of local sources are not compared.\n".to_owned(),
         (false, true) => markdown(&changes),
         (false, false) => describe(&changes),
     };

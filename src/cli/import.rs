@@ -5,7 +5,6 @@ use serde_json::json;
 use super::arguments::Import;
 use super::output::Output;
 use crate::base::error::Result;
-use crate::base::secret::scrub;
 use crate::error;
 use crate::import::{self, Fate, Note};
 use crate::session::Session;
@@ -41,11 +40,11 @@ pub fn run(session: &Session<'_>, arguments: &Import, output: Output) -> Result<
             }
         }
     }
-    let manifest = scrub(&imported.manifest);
+    let manifest = &imported.manifest;
     arguments.out.iter().try_for_each(|path| files::write(&session.host.folder.join(path), manifest.as_bytes()))?;
     let text = || match &arguments.out {
         Some(path) => {
-            format!("Wrote {0}. Next: give its vars their values, and run `mxb -f {0} check`.\n", path.display())
+            format!("Wrote {0}. Next: read it, set any vars, and run `mxb -f {0} check`.\n", path.display())
         }
         None => manifest.to_string(),
     };

@@ -81,3 +81,11 @@ pub fn announce(reporter: &Reporter, changes: &[Change]) {
         );
     }
 }
+
+/// As [`lockable`], for a command whose result would be wrong without a node that lacks a var.
+pub fn wholly_lockable(manifest: &Manifest, targets: &[String], reporter: &Reporter) -> Result<Selection> {
+    let artifacts =
+        manifest.graph.order().iter().filter(|id| matches!(id.kind, Kind::Source | Kind::Wheels | Kind::Image));
+    manifest.select_ids(artifacts.filter(|_| targets.is_empty()).cloned().collect())?;
+    lockable(manifest, targets, reporter)
+}

@@ -22,7 +22,7 @@ fn describe(result: &Verified) -> Vec<String> {
 
 pub fn run(invocation: &Invocation<'_>, arguments: &Targets) -> Result<()> {
     let (manifest, session) = (invocation.manifest, invocation.session);
-    let mut selection = super::lock::lockable(manifest, &arguments.targets, session.reporter)?;
+    let mut selection = super::lock::wholly_lockable(manifest, &arguments.targets, session.reporter)?;
     // It is the lock as it stands that is verified.
     let (project, _): (Project<'_>, _) =
         lock::update(invocation.tools, &selection.nodes, &lock::Options { locked: true, ..Default::default() })?;
@@ -53,7 +53,7 @@ pub fn run(invocation: &Invocation<'_>, arguments: &Targets) -> Result<()> {
             ),
             None => result.copies.is_empty().then(|| {
                 error!("{id} rebuilds to {digest}, and there is nothing to compare that with")
-                    .help(format!("run `mxb apply {id}` first"))
+                    .help(format!("it has not been built from these inputs; `mxb plan {id}` says what has changed"))
             }),
         }
     };

@@ -25,7 +25,7 @@ pub struct Images {
     /// The repository that was cloned last.
     clone: Option<String>,
     rev: Option<String>,
-    downloads: IndexMap<String, Pin>,
+    pub downloads: IndexMap<String, Pin>,
     builds: Vec<Build>,
 }
 

@@ -14,7 +14,7 @@ use crate::shell::{Shell, hole, quote};
 const JOB: &str = "/spec/replicatedJobs/0";
 const POD: &str = "/spec/replicatedJobs/0/template/spec/template/spec";
 /// `mxb` sets these itself, to the same effect.
-const IMPLIED: [&str; 18] = [
+const IMPLIED: [&str; 17] = [
     "apiVersion",
     "kind",
     "ttlSecondsAfterFinished",
@@ -27,12 +27,11 @@ const IMPLIED: [&str; 18] = [
     "dnsPolicy",
     "schedulerName",
     "ports",
-    "securityContext",
-    "tolerations",
+    "privileged",
     "imagePullPolicy",
     "completionMode",
     "network",
-    "annotations",
+    "alpha.jobset.sigs.k8s.io/exclusive-topology",
 ];
 /// What the cluster gives a pod, and so is no placeholder.
 const IN_PODS: [&str; 6] = ["TPU_", "JOB_", "MEGASCALE_", "HOSTNAME", "PATH", "PYTHONPATH"];
@@ -83,7 +82,7 @@ pub fn read(importer: &mut Importer<'_>, shell: &Shell, text: &str) -> Result<()
         workload.queue = take(&mut object, "/metadata/labels/kueue.x-k8s.io~1queue-name").or(Some("false".to_owned()));
         workload.restarts = take(&mut object, "/spec/failurePolicy/maxRestarts");
         workload.slices = take(&mut object, &format!("{JOB}/replicas"));
-        ["name", "template/spec/parallelism"].iter().for_each(|field| _ = take(&mut object, &format!("{JOB}/{field}")));
+        take(&mut object, &format!("{JOB}/name"));
         // Where slices are cut from a larger pool, the shape is an annotation.
         workload.accelerator = take(
             &mut object,
@@ -95,6 +94,7 @@ pub fn read(importer: &mut Importer<'_>, shell: &Shell, text: &str) -> Result<()
             &mut workload,
             pod.ok_or_else(|| error!("the JobSet has no container").help("name the whole file"))?,
         );
+        workload.accelerator.as_ref().inspect(|_| _ = take(&mut object, &format!("{JOB}/template/spec/parallelism")));
         note_rest(importer, text, "", &object);
         importer.at.line = 1;
         workload.add(importer);
@@ -168,7 +168,7 @@ fn read_pod(importer: &mut Importer<'_>, workload: &mut Workload, pod: &mut Valu
 fn note_rest(importer: &mut Importer<'_>, text: &str, key: &str, value: &Value) {
     match value {
         Value::Null => {}
-        _ if IMPLIED.contains(&key) => {}
+        _ if IMPLIED.contains(&key) || (key == "tolerations" && value["key"] == "google.com/tpu") => {}
         Value::Object(fields) => fields.iter().for_each(|(key, value)| note_rest(importer, text, key, value)),
         Value::Array(list) => list.iter().for_each(|value| note_rest(importer, text, key, value)),
         _ => {

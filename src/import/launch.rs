@@ -39,6 +39,9 @@ pub fn read(importer: &mut Importer<'_>, words: &[String]) -> Result<bool> {
     workload.cluster = options.take(&["cluster", "cluster-name"]);
     workload.project = options.take(&["project"]);
     workload.zone = options.take(&["zone", "location"]);
+    if let Some(region) = workload.zone.as_ref().filter(|zone| !has_hole(zone) && zone.matches('-').count() == 1) {
+        importer.note(Fate::Changed, format!("a cluster needs a zone, so one of {region} is a var"));
+    }
     workload.accelerator = options.take(&["tpu-type", "device-type", "compute-type"]);
     workload.slices = options.take(&["num-slices", "num-nodes"]);
     workload.priority = options.take(&["priority"]);

@@ -10,6 +10,7 @@ mod launch;
 mod options;
 mod page;
 mod program;
+mod secrets;
 mod workload;
 
 use std::path::{Path, PathBuf};
@@ -22,17 +23,14 @@ use serde::Serialize;
 use workload::Workload;
 
 use crate::base::error::{Context, Result};
-use crate::base::secret::Secret;
 use crate::base::text;
 use crate::error;
 use crate::session::Session;
 use crate::shell::{self, Shell, hole};
 
 /// These set up a machine for the tools that `mxb` replaces, or only look at a job.
-const CHORES: [&str; 33] = [
+const CHORES: [&str; 30] = [
     "set",
-    "source",
-    ".",
     "cd",
     "chmod",
     "deactivate",
@@ -54,7 +52,6 @@ const CHORES: [&str; 33] = [
     "kubectl logs",
     "kubectl delete",
     "kubectl describe",
-    "kubectl apply",
     "envsubst",
     "xpk workload list",
     "xpk workload delete",
@@ -104,6 +101,8 @@ struct Importer<'a> {
     images: image::Images,
     cloud: cloud::Cloud,
     workloads: Vec<Workload>,
+    /// How many parts of workloads only running would fill.
+    unknowns: usize,
     /// The figure of a step line that came before any workload.
     expected: Option<String>,
 }
@@ -139,6 +138,7 @@ pub fn import(session: &Session<'_>, paths: &[PathBuf], maxtext: Option<&Path>) 
         images: image::Images::default(),
         cloud: cloud::Cloud::default(),
         workloads: Vec::new(),
+        unknowns: 0,
         expected: None,
     };
     let mut shell = Shell::of_user();
@@ -148,23 +148,27 @@ pub fn import(session: &Session<'_>, paths: &[PathBuf], maxtext: Option<&Path>) 
             text::read(&path).map_err(|error| error.or_help("name a script, a page, a JobSet or a recipe's folder"))?;
         importer.file(&mut shell, &path, &text).context(|| format!("{}:{}", importer.at.file, importer.at.line))?;
     }
+    for folder in paths.iter().flat_map(std::fs::read_dir).flatten().flatten().map(|entry| entry.path()) {
+        if folder.is_dir() && !paths.contains(&folder) && !files(std::slice::from_ref(&folder))?.is_empty() {
+            importer.at = Line { file: folder.display().to_string(), line: 1 };
+            importer.note(Fate::NotImported, "this folder, which is read only if it is named");
+        }
+    }
     importer.finish()
 }
 
-pub(super) fn is_secret(name: &str) -> bool {
-    ["TOKEN", "SECRET", "PASSWORD", "API_KEY", "ACCESS_KEY"].iter().any(|ending| name.to_uppercase().ends_with(ending))
+fn is_chore(command: &str) -> bool {
+    let is_listed =
+        |chore: &&str| command.strip_prefix(chore).is_some_and(|rest| rest.is_empty() || rest.starts_with(' '));
+    CHORES.iter().any(is_listed)
+        || command.ends_with("/activate")
+        || (command.starts_with("kubectl apply") && command.ends_with("-f -"))
 }
 
 impl Importer<'_> {
     fn note(&mut self, fate: Fate, text: impl AsRef<str>) {
-        let words: Vec<&str> = text.as_ref().split_whitespace().collect();
-        // A word such as `--token=…` or `HF_TOKEN=…` keeps only its name.
-        let hide = |word: &&str| {
-            word.split_once('=')
-                .filter(|(name, _)| is_secret(name))
-                .map_or((*word).to_owned(), |(name, _)| format!("{name}=…"))
-        };
-        let text = shell::fill(&words.iter().map(hide).collect::<Vec<_>>().join(" "), |name| format!("${name}"));
+        let words = text.as_ref().split_whitespace().collect::<Vec<_>>().join(" ");
+        let text = shell::fill(&secrets::redact(&words), |name| format!("${name}"));
         let note = Note { at: self.at.clone(), fate, text: text::shorten(&text, 200) };
         if self.notes.last() != Some(&note) {
             self.notes.push(note);
@@ -212,18 +216,21 @@ impl Importer<'_> {
         for call in std::mem::take(&mut shell.calls) {
             let words = launch::without_interpreter(&call.words);
             let whole = words.join(" ");
-            if CHORES
-                .iter()
-                .any(|chore| whole.strip_prefix(chore).is_some_and(|rest| rest.is_empty() || rest.starts_with(' ')))
-            {
-                self.note(Fate::NotNeeded, whole);
+            if is_chore(&whole) {
+                self.note(Fate::NotNeeded, &whole);
             } else if !(launch::read(self, &words)?
                 || cloud::read(self, &words)
                 || image::read(self, &words, &call.variables))
             {
-                self.note(Fate::NotImported, whole);
+                self.note(Fate::NotImported, &whole);
             } else if !call.is_sure {
-                self.note(Fate::Changed, "this is under a condition or in a loop, and is imported once");
+                self.note(Fate::Changed, "this is under a condition, or in a loop or a function, and is imported once");
+            }
+            let is_lost = |name: &&str| {
+                whole.starts_with("xpk workload create") && call.variables.contains_key(*name) && !whole.contains(name)
+            };
+            for name in ["LIBTPU_INIT_ARGS", "XLA_FLAGS"].into_iter().filter(is_lost) {
+                self.note(Fate::NotImported, format!("{name}, which is exported here and does not reach the job"));
             }
         }
         Ok(())
@@ -241,10 +248,12 @@ impl Importer<'_> {
                 ["ARGS", "ARGUMENTS", "FLAGS", "OPTS", "OPTIONS", "PREFIX"].iter().any(|ending| name.ends_with(ending));
             let is_blank = (value.is_empty() && !may_be_empty)
                 || (command.contains(&format!("={value}")) && shell::is_hole(value));
-            if is_secret(name) && !is_blank {
-                Secret::new(&*value);
+            // Some pages give a sample, and ask for the reader's own in a comment.
+            let is_sample = command.split_once(" #").is_some_and(|(_, comment)| shell::is_hole(comment.trim()));
+            if *value == hole("") {
+                self.note(Fate::Changed, format!("only running this would give {name}, so that is a var"));
             }
-            if is_blank || is_secret(name) || *value == hole("") {
+            if is_blank || is_sample || secrets::holds_secret(name, value) || *value == hole("") {
                 // A script leaves blank what its README has worked out.
                 *value = before.get(name).filter(|_| value.is_empty()).cloned().unwrap_or_else(|| hole(name));
                 let comment = command.split_once(" #").map(|(_, comment)| comment.trim_start_matches('#').trim());
@@ -261,6 +270,9 @@ impl Importer<'_> {
             first.expected = first.expected.take().or(self.expected.take());
         }
         workloads.iter().for_each(|workload| workload.write(&mut self));
+        for (name, (version, _)) in std::mem::take(&mut self.images.downloads) {
+            self.note(Fate::NotImported, format!("{name}=={version}, since no image is built after it"));
+        }
         self.images.write(&mut self.draft);
         self.cloud.write(&mut self.draft);
         if self.draft.is_empty() {

@@ -110,7 +110,9 @@ impl Program {
                 }
                 None if this.call.is_none() => this.before.push(part),
                 None if log.as_ref().is_some_and(|log| calls.iter().any(|call| call.words.contains(log))) => {
-                    this.dropped.push(part)
+                    is_entangled |=
+                        !calls.iter().all(|call| matches!(call.words[0].as_str(), "gsutil" | "gcloud" | "cp"));
+                    this.dropped.push(part);
                 }
                 None => this.after.push(part),
             }

@@ -4,8 +4,8 @@ use indexmap::IndexMap;
 
 use super::draft::{self, Table, impersonal, inline, key, list, scalar, set, string};
 use super::program::{Call, Program};
-use super::{Fate, Importer, Line, image, is_secret};
-use crate::base::secret::Secret;
+use super::secrets::{holds_secret, is_secret, redact};
+use super::{Fate, Importer, Line, image};
 use crate::run::variables::{DEBUG_LOGS, is_for_jaxlib};
 use crate::shell::{self, has_hole, hole};
 
@@ -56,6 +56,9 @@ impl Workload {
         let is_same = |other: &Self| {
             (&other.command, &other.env, &other.accelerator, &other.slices)
                 == (&self.command, &self.env, &self.accelerator, &self.slices)
+                && [(&other.cluster, &self.cluster), (&other.image, &self.image)]
+                    .iter()
+                    .all(|(one, two)| one == two || [one, two].iter().any(|text| text.as_deref().is_none_or(has_hole)))
         };
         match importer.workloads.iter().any(is_same) {
             true => importer.note(Fate::NotNeeded, "the same workload again"),
@@ -71,11 +74,11 @@ impl Workload {
         let name = importer.draft.free_name("run", &name);
         // A workload's name is made of the user's and the date, only to be unique. mxb sees to that.
         let rename = |text: &String| if has_hole(&self.name) { text.replace(&self.name, &name) } else { text.clone() };
-        let mut program = Program::read(
-            &rename(&self.command),
-            &self.env.iter().map(|(name, value)| (name.clone(), rename(value))).collect(),
-        );
-        if impersonal(&rename(&self.command)) != rename(&self.command) {
+        let command = name_unknowns(importer, &rename(&self.command));
+        let env =
+            self.env.iter().map(|(name, value)| (name.clone(), name_unknowns(importer, &rename(value)))).collect();
+        let mut program = Program::read(&command, &env);
+        if impersonal(&command) != command {
             importer.note(
                 Fate::Changed,
                 "the user's name and the date are left out, so that the run is the same for everyone",
@@ -159,6 +162,30 @@ impl Workload {
     }
 }
 
+/// Gives a var of its own to each part that only running would fill, and one to a user's folder that may be read.
+fn name_unknowns(importer: &mut Importer<'_>, text: &str) -> String {
+    let word = |word: &str| {
+        let is_output = word.contains("base_output_directory=");
+        let word = if is_output {
+            word.to_owned()
+        } else {
+            word.replace(&format!("/{}", hole("USER")), &format!("/{}", hole("USER_FOLDER")))
+        };
+        shell::fill(&word, |name| {
+            if !name.is_empty() {
+                return hole(name);
+            }
+            importer.unknowns += 1;
+            let (name, shown) = (format!("VALUE_{}", importer.unknowns), word.trim().replace(&hole(""), "…"));
+            importer.draft.describe(&name, Some(&format!("The script works out `{shown}`")));
+            importer
+                .note(Fate::NotImported, format!("the value in `{shown}`, which only running would give; it is a var"));
+            hole(&name)
+        })
+    };
+    text.split_inclusive(char::is_whitespace).map(word).collect()
+}
+
 /// The flags of each variable, if `xla-flags` would send all of them back to it.
 fn take_flags(env: &mut IndexMap<String, String>) -> Vec<String> {
     let mut flags = Vec::new();
@@ -176,7 +203,7 @@ fn take_flags(env: &mut IndexMap<String, String>) -> Vec<String> {
 fn take_secrets(program: &mut Program, table: &mut Table) {
     let mut add = |name: &str, value: &str| {
         let own = shell::is_hole(value).then(|| shell::fill(value, str::to_uppercase));
-        Secret::new(value);
+
         table.insert(
             format!("secrets.{}", key(name)),
             inline([(
@@ -185,14 +212,14 @@ fn take_secrets(program: &mut Program, table: &mut Table) {
             )]),
         );
     };
-    program.env.extract_if(.., |name, _| is_secret(name)).for_each(|(name, value)| add(&name, &value));
+    program.env.extract_if(.., |name, value| holds_secret(name, value)).for_each(|(name, value)| add(&name, &value));
     if let Some(call) = &mut program.call {
         call.settings
             .extract_if(.., |name, _| name.ends_with("access_token"))
             .for_each(|(name, value)| add(&format!("M_{}", name.to_uppercase()), &value));
     }
     for part in program.before.iter_mut().chain(&mut program.after) {
-        *part = shell::fill(part, |name| {
+        *part = shell::fill(&redact(part), |name| {
             if is_secret(name) {
                 add(name, "");
                 format!("${name}")

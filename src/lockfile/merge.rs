@@ -36,6 +36,29 @@ pub fn sides(path: &Path) -> Result<Option<[Lock; 2]>> {
     }
 }
 
+/// What a merge cannot keep of their side, in words.
+pub fn losses([ours, theirs]: &[Lock; 2]) -> Vec<String> {
+    let mut losses = Vec::from_iter(
+        (ours == theirs).then(|| "only one side of the lock's conflict can be read, and is kept".to_owned()),
+    );
+    for (name, own, other) in [(&ours.source, &theirs.source), (&ours.include, &theirs.include)]
+        .into_iter()
+        .flat_map(|(ours, theirs)| ours.iter().filter_map(|(name, own)| Some((name, own, theirs.get(name)?))))
+    {
+        if let Some((kept, lost)) = own
+            .commit
+            .as_ref()
+            .zip(other.commit.as_ref())
+            .filter(|(kept, lost)| kept != lost && own.fingerprint == other.fingerprint)
+        {
+            losses.push(format!(
+                "{name} stays at our commit {kept}, and theirs is {lost}; `mxb lock --upgrade {name}` moves it"
+            ));
+        }
+    }
+    losses
+}
+
 /// `is_current` says whether a fingerprint is one that the manifest asks for.
 pub fn merge([mut ours, theirs]: [Lock; 2], is_current: impl Fn(&Digest) -> bool) -> Lock {
     fn choose<T>(ours: &mut BTreeMap<String, T>, theirs: BTreeMap<String, T>, is_current: impl Fn(&T) -> bool) {

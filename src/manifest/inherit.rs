@@ -64,6 +64,9 @@ fn ancestors<'a>(
                 .at(place)
                 .help("remove one of these links"));
         }
+        if !nodes[&parent.name].value.place.is_borrowed() {
+            parent.place.permit(|reach| reach.host(&format!("extend `{}`, which is yours", *parent)))?;
+        }
         if path.len() == MAX_DEPTH {
             return Err(error!("`extends` goes past the limit of {MAX_DEPTH} levels")
                 .at(&parent.place)

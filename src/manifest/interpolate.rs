@@ -92,7 +92,7 @@ impl<'a> Scope<'a> {
                     .fail(error!("an expression holds one name or one 'literal'").help("write two expressions"), &spot),
                 None => self.look_up(expression.trim(), &spot),
             };
-            self.produced += value.as_ref().map_or(0, |value| value.json().len() + 64);
+            self.produced += value.as_ref().map_or(0, Value::weight);
             if self.produced > MAX_EXPANSION {
                 return self.fail(
                     error!("expressions expand past the limit of {}", text::size(MAX_EXPANSION as u64))

@@ -61,6 +61,22 @@ pub fn resolve(builder: &mut Builder<'_>) {
     }
 }
 
+/// A recipe may leave its cluster to the user, but it cannot help itself to the user's files or logins by name.
+pub fn confine(builder: &mut Builder<'_>) {
+    for node in builder.nodes.values() {
+        let is_yours = |other: &&Placed<NodeId>| {
+            !matches!(other.kind, Kind::Cluster | Kind::Network)
+                && !builder.borrowed.contains(other)
+                && builder.nodes.contains_key(other)
+        };
+        for other in node.dependencies.iter().filter(|other| other.place.is_borrowed()).filter(is_yours) {
+            builder
+                .errors
+                .extend(other.place.permit(|reach| reach.host(&format!("use `{}`, which is yours", **other))).err());
+        }
+    }
+}
+
 /// Gives an image, its wheels and the image below it one platform, whichever of them names it.
 /// `order` has dependencies first.
 pub fn unify_platforms(nodes: &mut BTreeMap<NodeId, Node>, order: &[NodeId], errors: &mut Vec<Error>) {

@@ -14,10 +14,20 @@ pub struct Combination {
     pub values: Table,
 }
 
+const RULES: [&str; 2] = ["include", "exclude"];
+
+/// The product of the axes, if a number can hold it.
+pub fn size(matrix: &Value) -> Option<usize> {
+    let mut axes = matrix.table()?.iter().filter(|(name, _)| !RULES.contains(&name.as_str()));
+    axes.try_fold(1_usize, |size, (_, axis)| {
+        size.checked_mul(if let Data::List(values) = &axis.value.data { values.len() } else { 1 })
+    })
+}
+
 pub fn expand(matrix: &Value) -> Result<Vec<Combination>> {
     let table = matrix.table().ok_or_else(|| matrix.is_not("a table of lists"))?;
     let mut axes = Vec::new();
-    for (name, entry) in table.iter().filter(|(name, _)| !matches!(name.as_str(), "include" | "exclude")) {
+    for (name, entry) in table.iter().filter(|(name, _)| !RULES.contains(&name.as_str())) {
         match &entry.value.data {
             Data::List(values) if values.is_empty() => {
                 return Err(error!("the axis `{name}` is empty").at(&entry.value.place).help("give it a value"));
@@ -28,11 +38,7 @@ pub fn expand(matrix: &Value) -> Result<Vec<Combination>> {
     }
     // Sorted, so that reordering the axes renames nothing.
     axes.sort_by_key(|(name, ..)| *name);
-    if axes
-        .iter()
-        .try_fold(1_usize, |size, (.., values)| size.checked_mul(values.len()))
-        .is_none_or(|size| size > MAX_COMBINATIONS)
-    {
+    if size(matrix).is_none_or(|size| size > MAX_COMBINATIONS) {
         return Err(error!("this matrix has more than the limit of {MAX_COMBINATIONS} combinations")
             .at(&matrix.place)
             .help("split it"));

@@ -23,7 +23,7 @@ mod targets;
 mod value;
 mod vars;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use oci_spec::distribution::Reference;
@@ -59,6 +59,8 @@ pub struct Manifest {
     pub graph: Graph,
     /// The includes that come from git.
     pub recipes: Vec<Recipe>,
+    /// The nodes that those declare.
+    pub borrowed: HashSet<NodeId>,
     /// Empty unless they were asked for.
     pub facts: Facts,
     /// The value of the var `project`, where a bare image name goes.
@@ -163,8 +165,10 @@ impl Manifest {
                 builder.add_section(kind, &section.value);
             }
         }
+        builder.add_matrices()?;
         links::resolve(&mut builder);
-        let nodes::Builder { mut nodes, groups, mut errors, written, .. } = builder;
+        links::confine(&mut builder);
+        let nodes::Builder { mut nodes, groups, mut errors, written, borrowed, .. } = builder;
         let section = document.get("xla-flags").or(document.get("xla_flags")).map(|entry| &entry.value);
         let flags = flags::read(section, &vars, &name, &mut errors);
         flags::resolve(&mut nodes, &flags, &mut errors);
@@ -196,6 +200,7 @@ impl Manifest {
             files,
             graph,
             recipes,
+            borrowed,
             facts,
             google_project,
             shared_cache,

@@ -1,6 +1,6 @@
 //! Turns the `[kind.name]` tables into nodes: inheritance, then the matrix, then expressions, then types.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use super::facts::Written;
 use super::id::{self, Kind, NodeId};
@@ -10,11 +10,14 @@ use super::spec::{Cluster, DEFAULT_INDEX, Spec};
 use super::value::{Data, Table, Value};
 use super::vars::Vars;
 use super::{inherit, matrix};
-use crate::base::error::{Error, Place, Placed};
+use crate::base::error::{Error, Place, Placed, Result};
+use crate::base::text;
 use crate::error;
 
 /// The most nodes in one manifest, after matrices are expanded.
 const MAX_NODES: usize = 200_000;
+/// The most that the copies of matrices' tables may weigh.
+const MAX_BYTES: usize = 1 << 30;
 
 #[derive(Debug, Clone)]
 pub struct Node {
@@ -33,10 +36,14 @@ pub struct Builder<'a> {
     pub nodes: BTreeMap<NodeId, Node>,
     /// The members of each matrix, by the id of its table.
     pub groups: BTreeMap<NodeId, Vec<NodeId>>,
+    /// The nodes and matrices that an included recipe declares.
+    pub borrowed: HashSet<NodeId>,
     /// Tables that only exist to be extended.
     pub templates: Vec<NodeId>,
     /// The entries of `needs`, which can be resolved only when every node is known.
     pub needs: Vec<(NodeId, Placed<String>)>,
+    /// Each matrix with its table. They are expanded together, once their size is known to be within the limits.
+    matrices: Vec<(NodeId, Place, Table, Value)>,
     pub errors: Vec<Error>,
     /// Present if the facts are asked for.
     pub written: Option<Vec<Written>>,
@@ -50,6 +57,8 @@ impl<'a> Builder<'a> {
             date,
             nodes: BTreeMap::new(),
             groups: BTreeMap::new(),
+            borrowed: HashSet::new(),
+            matrices: Vec::new(),
             templates: Vec::new(),
             needs: Vec::new(),
             errors,
@@ -65,6 +74,7 @@ impl<'a> Builder<'a> {
         };
         for (name, entry) in tables {
             let id = NodeId::new(kind, name);
+            self.borrowed.extend(entry.value.place.is_borrowed().then(|| id.clone()));
             if entry.value.table().is_none() {
                 let help = format!("a {kind} needs a name: write `[{kind}.NAME]`, with `{name}` under it");
                 self.errors.push(error!("`{id}` is not a table").at(&entry.key).help(help));
@@ -95,24 +105,37 @@ impl<'a> Builder<'a> {
             self.errors.extend(scope.errors);
             return self.add_unusable(id, place, scope.unset);
         }
-        match matrix::expand(&matrix.value) {
-            Ok(combinations) if self.nodes.len() + combinations.len() > MAX_NODES => {
-                self.errors.push(
-                    error!("the manifest has more than the limit of {MAX_NODES} nodes").at(place).help("split it"),
-                );
-            }
-            Ok(combinations) => {
-                for combination in combinations {
-                    let member = NodeId::new(id.kind, format!("{}-{}", id.name, combination.label));
-                    self.groups.entry(id.clone()).or_default().push(member.clone());
-                    self.add_node(member, place, table.clone(), Some(&combination.values));
-                }
-            }
-            Err(error) => {
-                self.errors.push(error);
-                self.add_unusable(id, place, Vec::new());
+        self.matrices.push((id, place.clone(), table, matrix.value));
+    }
+
+    /// Expands the matrices, after the last section.
+    pub fn add_matrices(&mut self) -> Result<()> {
+        let (mut nodes, mut bytes) = (self.nodes.len(), 0_usize);
+        for (_, place, table, matrix) in &self.matrices {
+            let size = matrix::size(matrix).filter(|size| *size <= matrix::MAX_COMBINATIONS).unwrap_or(0);
+            nodes += size;
+            bytes += size * table.values().map(|entry| entry.value.weight()).sum::<usize>();
+            if nodes > MAX_NODES || bytes > MAX_BYTES {
+                let most = text::size(MAX_BYTES as u64);
+                return Err(error!("the matrices go past the limit of {MAX_NODES} nodes or {most}")
+                    .at(place)
+                    .help("split the manifest"));
             }
         }
+        for (id, place, table, matrix) in std::mem::take(&mut self.matrices) {
+            let combinations = matrix::expand(&matrix).unwrap_or_else(|error| {
+                self.errors.push(error);
+                self.add_unusable(id.clone(), &place, Vec::new());
+                Vec::new()
+            });
+            for combination in combinations {
+                let member = NodeId::new(id.kind, format!("{}-{}", id.name, combination.label));
+                self.groups.entry(id.clone()).or_default().push(member.clone());
+                self.borrowed.extend(self.borrowed.contains(&id).then(|| member.clone()));
+                self.add_node(member, &place, table.clone(), Some(&combination.values));
+            }
+        }
+        Ok(())
     }
 
     /// Keeps the name of a node that cannot be read, so that references to it raise no further errors.

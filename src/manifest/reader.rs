@@ -89,6 +89,15 @@ impl<'a> Reader<'a> {
         given.first().copied()
     }
 
+    /// The values, at any depth, that an included recipe has written.
+    pub fn borrowed(&self) -> Vec<Place> {
+        let mut places = Vec::new();
+        self.table.values().for_each(|entry| {
+            entry.value.visit(&mut |value| places.extend(value.place.is_borrowed().then(|| value.place.clone())))
+        });
+        places
+    }
+
     pub fn text(&self, key: &'static str) -> Option<String> {
         self.get(key)?.text()
     }

@@ -55,6 +55,23 @@ impl Value {
         if let Data::Table(table) = &self.data { Some(table) } else { None }
     }
 
+    /// Calls `see` for this value, and for each inside it.
+    pub fn visit(&self, see: &mut impl FnMut(&Self)) {
+        see(self);
+        match &self.data {
+            Data::List(items) => items.iter().for_each(|item| item.visit(see)),
+            Data::Table(table) => table.values().for_each(|entry| entry.value.visit(see)),
+            _ => {}
+        }
+    }
+
+    /// About how many bytes a copy takes.
+    pub fn weight(&self) -> usize {
+        let mut bytes = 0;
+        self.visit(&mut |value| bytes += size_of::<Self>() + value.scalar().map_or(0, str::len));
+        bytes
+    }
+
     pub fn is_broken(&self) -> bool {
         matches!(self.data, Data::Broken)
     }

@@ -78,12 +78,12 @@ impl<'a> Job<'a> {
         *self.spec.cluster == Cluster::Local
     }
 
-    /// Fails if a recipe wrote what it starts, and may not run as the user.
+    /// Fails if a recipe has written any of it, and may not run as the user.
     pub fn permit_on_host(&self) -> Result<()> {
         self.spec
-            .steps
+            .borrowed
             .iter()
-            .try_for_each(|step| step.program.place.permit(|reach| reach.host("run a program on this machine")))
+            .try_for_each(|place| place.permit(|reach| reach.host("run a program on this machine")))
     }
 
     /// Its own, or its image's.

@@ -5,8 +5,9 @@ use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
 use crate::base::error::{Placed, Result};
 use crate::error;
 
-/// Left out at any depth, unless a `!` pattern ends with the name. They differ between two copies of one project.
-const ALWAYS: [&str; 4] = [".git", ".mxb", "__pycache__", crate::manifest::LOCAL_FILE];
+/// Left out at any depth, unless a `!` pattern ends with the name. They differ between two copies of one project,
+/// as do `.mxb` and the bundles that end with it.
+const ALWAYS: [&str; 3] = [".git", "__pycache__", crate::manifest::LOCAL_FILE];
 
 pub struct Ignore {
     set: GlobSet,
@@ -54,7 +55,7 @@ impl Ignore {
     }
 
     pub fn is_always_left_out(&self, name: &str) -> bool {
-        ALWAYS.contains(&name)
+        (ALWAYS.contains(&name) || name.ends_with(".mxb"))
             && !self.rules.iter().any(|rule| rule.keeps && rule.pattern.rsplit('/').next() == Some(name))
     }
 

@@ -2,13 +2,13 @@
 
 use std::fs::{self, Metadata};
 use std::os::unix::fs::PermissionsExt;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use super::hashes::hash_files;
 use super::ignore::Ignore;
 use super::tree::{Entry, Tree};
 use crate::base::error::{Context, Error, Place, Placed, Result, SourceFile};
-use crate::base::{process, text};
+use crate::base::{process, reach, text};
 use crate::error;
 use crate::manifest::spec::SourceSpec;
 use crate::session::Session;
@@ -89,12 +89,7 @@ fn walk(root: &Path, ignore: &Ignore, skipped: &[PathBuf], tree: &mut Tree) -> R
 
 /// Whether the symlink at `path` below `root` leads out of that.
 pub fn leaves(root: &Path, path: &str, target: &Path) -> bool {
-    let depth = target.components().try_fold(path.matches('/').count(), |depth, component| match component {
-        Component::Normal(_) => Some(depth + 1),
-        Component::CurDir => Some(depth),
-        Component::ParentDir => depth.checked_sub(1),
-        Component::RootDir | Component::Prefix(_) => None,
-    });
-    // Another symlink on the way can lead out although the text does not.
-    depth.is_none() || root.join(path).canonicalize().is_ok_and(|real| !real.starts_with(root))
+    // Each step counts: another symlink on the way can lead out, and a way back in by name breaks when `root` moves.
+    let folder = root.join(path).with_file_name("");
+    target.ancestors().any(|start| !reach::real(&folder.join(start)).starts_with(root))
 }

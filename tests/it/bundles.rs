@@ -149,3 +149,30 @@ fn verify_reports_what_has_been_yanked_or_removed_upstream() {
     let expected = json!([{ "node": "wheels.w", "file": app, "fate": "yanked" }, { "node": "wheels.w", "file": lib, "fate": "removed" }]);
     assert_eq!(project.mxb("verify --json").ok().json()["upstream"], expected);
 }
+
+#[test]
+fn a_bundle_takes_a_linked_source_and_neither_a_secret_nor_half_a_project() {
+    let project = Project::new(&format!("{SMALL}[run.r]\ncommand = 'true'\nsecrets.T.file = 'code/token'\n"));
+    project.write("v1/token", "a-real-token");
+    std::os::unix::fs::symlink("v1", project.path("code")).unwrap();
+    project.mxb("bundle --out b.mxb").exits(1).says(&["this secret would be in the bundle"]);
+    project.edit("code/token", "elsewhere");
+    project.mxb("bundle --out code/b.mxb").ok();
+    project.mxb("unbundle code/b.mxb ../out").ok();
+    let digest = |arguments: &str| project.mxb(arguments).ok().node("image.i")["outputs"]["digest"].clone();
+    assert_eq!(digest("-f ../out apply image.i --json"), digest("apply image.i --json"));
+
+    project.edit("[run.r]", "env.A = '${{ vars.a }}'\n[vars]\na = {}\n[run.r]");
+    ["bundle --out b.mxb", "verify"]
+        .iter()
+        .for_each(|command| _ = project.mxb(command).exits(1).says(&["`a` has no value"]));
+}
+
+#[test]
+fn a_symlink_that_would_lead_out_only_after_the_move_is_refused() {
+    let project = Project::new("");
+    let entries =
+        [("project/maxtext.toml", Ok("")), ("project/a", Err(".")), ("project/lockfiles", Err("a/../victim"))];
+    project.write("bad.mxb", forged(&entries, |_| ()));
+    project.mxb("unbundle bad.mxb out").exits(1).says(&["`lockfiles` leads out"]);
+}

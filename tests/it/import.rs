@@ -196,3 +196,23 @@ fn nothing_is_run_and_an_input_without_a_workload_is_refused() {
     project.mxb("import run.sh").exits(1).says(&["no workload, cluster or image", "run.sh:1: touch made"]);
     assert!(!project.path("made").exists());
 }
+
+#[test]
+fn no_token_is_written_and_each_unknown_part_gets_its_own_var() {
+    let submit = "xpk workload create --cluster c --project p --zone us-east5-b --tpu-type v6e-8 --docker-image example.invalid/i";
+    let script = format!(
+        "export BOS_TOKEN=100000\nhuggingface-cli login --token leak1\nsource flags.sh\n\
+         {submit} --workload a --env WANDB_KEY=leak2 --command \"wandb login leak3 && HF_TOKEN='leak4' python3 x.py --password=leak5\"\n\
+         {submit} --workload b --command \"python3 -m MaxText.train steps=$((1+1)) seed=$(cat n) bos=$BOS_TOKEN dataset_path=/home/$USER/data\"\n\
+         {submit} --workload c --command 'python3 -m MaxText.train | tee log && python3 parse.py log'\n"
+    );
+    let (_, ran, manifest) = import(&[("run.sh", &script)], "run.sh");
+    assert!(!format!("{ran:?}").contains("leak"), "{ran:?}");
+    assert_eq!(manifest["run"]["a"]["secrets"].as_object().unwrap().len(), 4, "{manifest}");
+    let expected = json!({
+        "steps": "${{ vars.value-1 }}", "seed": "${{ vars.value-2 }}", "bos": 100_000, "dataset_path": "/home/${{ vars.user-folder }}/data",
+    });
+    assert_eq!(manifest["run"]["b"]["maxtext"], expected);
+    assert!(manifest["run"]["c"]["command"].as_str().unwrap().ends_with("parse.py log"));
+    ran.says(&["run.sh:3: not imported: source flags.sh", "`steps=…`"]);
+}

@@ -208,3 +208,29 @@ fn lock_mends_a_real_merge_conflict_and_keeps_the_upgrades_of_both_sides() {
     assert_eq!(versions(&project), ["app 2", "lib 2"]);
     project.mxb("lock --locked").ok();
 }
+
+#[test]
+fn a_recipe_cannot_reach_through_the_users_own_nodes_or_move_their_pins() {
+    let (project, repository) = including("", "", "run.mine.command = 'true'\nsource.data.path = 'maxtext.toml'\n");
+    for (recipe, refusal) in [
+        ("run.mine.env.BASH_ENV = '$(touch leak)'", "may not run a program"),
+        ("run.theirs.extends = 'mine'", "may not extend `run.mine`"),
+        ("image.i.copy = [{ source = 'data', to = '/data' }]", "may not use `source.data`"),
+        ("cluster.c = { kind = 'kubernetes', kubeconfig = 'own' }", "may not name a kubeconfig"),
+    ] {
+        repository.commit(TIME, &[("llama/maxtext.toml", recipe)]);
+        let _ = std::fs::remove_dir_all(project.path("lockfiles"));
+        project.mxb("apply").exits(1).says(&[refusal, "grant.host"]);
+        assert!(!project.path("leak").exists());
+    }
+
+    let own = format!("source.mine.git = '{}'\n", repository.url());
+    project.write("maxtext.toml", &own);
+    project.mxb("lock").ok();
+    let theirs = project.lock_text();
+    let commit = repository.commit(TIME, &[("llama/maxtext.toml", ""), ("llama/lockfiles/maxtext.lock", &theirs)]);
+    project.mxb("lock --upgrade").ok();
+    project.write("maxtext.toml", format!("include = [{{ git = '{}', path = 'llama' }}]\n{own}", repository.url()));
+    project.mxb("lock").ok();
+    assert_eq!(project.lock_text().matches(&commit).count(), 2);
+}

@@ -79,12 +79,17 @@ pub(super) fn reference(reader: &Reader<'_>) -> Placed<Cluster> {
     given.unwrap_or_else(|| Placed { value: Cluster::Local, place: reader.place.clone() })
 }
 
+fn kubeconfig(item: Item<'_>) -> Option<PathBuf> {
+    item.permit(|reach| reach.host("name a kubeconfig, which can start programs"));
+    Some(item.host_path()?.value)
+}
+
 impl ClusterSpec {
     pub(super) fn read(reader: &Reader<'_>) -> Option<Self> {
         let kind = reader.require("kind", "\"gke\"").and_then(|item| item.choice(&["gke", "kubernetes"]));
         let is_gke = kind.or_else(|| reader.give_up())? == "gke";
         let mut this = Self {
-            kubeconfig: (!is_gke).then(|| reader.get("kubeconfig")?.host_path()).flatten().map(|path| path.value),
+            kubeconfig: (!is_gke).then(|| kubeconfig(reader.get("kubeconfig")?)).flatten(),
             context: (!is_gke).then(|| reader.text("context")).flatten(),
             namespace: reader.get("namespace").and_then(Item::object_name),
             jobset: reader.get("jobset").and_then(Item::flag),

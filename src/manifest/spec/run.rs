@@ -51,6 +51,8 @@ pub struct RunSpec {
     pub compile: Option<Place>,
     pub env_places: IndexMap<String, Place>,
     pub slices_place: Option<Place>,
+    /// Where included recipes have a say in it. A variable is as good as a command.
+    pub borrowed: Vec<Place>,
 }
 
 /// What a run's training step is compiled for.
@@ -139,6 +141,7 @@ impl RunSpec {
                 .map(|item| item.value.place.clone()),
             env_places: reader.named("env", |name, _| Some((name.value, name.place))),
             slices_place: reader.get("slices").map(|item| item.value.place.clone()),
+            borrowed: reader.borrowed(),
             steps: program::read(reader, environment.is_some()),
         };
         if !this.network && this.container.network.is_some() {
@@ -164,7 +167,7 @@ fn container(item: Item<'_>) -> Option<ContainerOptions> {
         }
         None => Some(Gpus::Devices(item.each(Item::text))),
     };
-    let opens = |item: &Item<'_>| matches!(item.value.scalar(), Some("true" | "host"));
+    let opens = |item: &Item<'_>| !matches!(item.value.scalar(), Some("false" | "none" | "bridge"));
     if let Some(item) = [reader.get("privileged"), reader.get("network")].into_iter().flatten().find(opens) {
         item.permit(|reach| reach.host("open its container to the host"));
     }

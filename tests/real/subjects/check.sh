@@ -14,7 +14,7 @@ values_are_refused_only_where_maxtext_refuses_them() {
 two_compile_at_once_and_one_has_a_misspelt_flag() {
   need example
   copy_example
-  sed 's/^image = .*/&\naccelerator = "v5e-4"/' maxtext.toml.example >maxtext.toml
+  sed 's/^image = .*/&\naccelerator = "v5e-8"/' maxtext.toml.example >maxtext.toml
   printf '[run.misspelt]\nextends = "train"\nxla-flags = ["--xla_tpu_scoped_vmem_limit_kb=1"]\n' >>maxtext.toml
   refuses 'Did you mean: xla_tpu_scoped_vmem_limit_kib' unshare --net "$MXB" check --compile --locked 'run.*'
   unshare --net "$MXB" check --compile train --json >fits.json
