@@ -130,6 +130,13 @@ impl Error {
         Self(Box::new(Details { message: message.into(), ..Details::default() }))
     }
 
+    /// For a file of a later format than `known`. Such a file names the first version of `mxb` that reads it.
+    pub fn newer_format(format: u64, known: u32, version: Option<&str>) -> Self {
+        let help =
+            version.map_or("install a newer mxb".to_owned(), |version| format!("install mxb {version} or later"));
+        Self::new(format!("it has format {format}, and this mxb reads format {known}")).help(help)
+    }
+
     pub fn interrupted() -> Self {
         Self::new("interrupted").class(Class::Interrupted)
     }
@@ -216,7 +223,13 @@ impl<E: std::error::Error> From<E> for Error {
             }
             cause = inner.source();
         }
-        Self::new(message)
+        let is_full = ["No space left on device", "Disk quota exceeded"].iter().any(|said| message.contains(said));
+        let error = Self::new(message);
+        if is_full {
+            error.help("free some space; `mxb gc --max-size SIZE` shrinks the cache, and MXB_CACHE_DIR moves it")
+        } else {
+            error
+        }
     }
 }
 

@@ -106,6 +106,24 @@ pub fn duration(duration: std::time::Duration) -> String {
     format!("{:#}", jiff::SignedDuration::from_secs(duration.as_secs().cast_signed()))
 }
 
+/// Seconds, or a text such as `1h 30m`.
+pub fn parse_duration(written: &str) -> Option<std::time::Duration> {
+    let with_units = || {
+        let span = written.trim().parse::<jiff::Span>().ok()?;
+        span.to_duration(jiff::SpanRelativeTo::days_are_24_hours()).ok()?.try_into().ok()
+    };
+    written.trim().parse().ok().map(std::time::Duration::from_secs).or_else(with_units)
+}
+
+/// As Docker reads a size: `2g`, `2GB` and `2Gi` are all 2³¹ bytes.
+pub fn parse_size(written: &str) -> Option<u64> {
+    let written = written.to_lowercase();
+    let (digits, unit) = written.split_at(written.find(|c: char| !c.is_ascii_digit()).unwrap_or(written.len()));
+    let unit = unit.trim().trim_end_matches('b').trim_end_matches('i');
+    let power = ["", "k", "m", "g", "t"].iter().position(|known| *known == unit)?;
+    digits.parse::<u64>().ok()?.checked_mul(1 << (10 * power))
+}
+
 pub fn size(bytes: u64) -> String {
     indicatif::HumanBytes(bytes).to_string()
 }

@@ -14,7 +14,7 @@ use oci_spec::distribution::Reference;
 use serde::{Deserialize, Serialize};
 
 use crate::base::digest::Digest;
-use crate::base::error::{Context, Result};
+use crate::base::error::{Context, Error, Result};
 use crate::base::text;
 use crate::manifest::Selection;
 use crate::project::Project;
@@ -75,9 +75,11 @@ impl Contents {
     fn parse(bytes: &[u8]) -> Result<Self> {
         let value: serde_json::Value = serde_json::from_slice(bytes).context(|| "its list of contents is damaged")?;
         if let Some(format) = value["format"].as_u64().filter(|format| *format > FORMAT.into()) {
-            let writer = value["writer"].as_str().unwrap_or("a newer version");
-            return Err(error!("it has format {format}, and this mxb reads format {FORMAT}")
-                .help(format!("install mxb {writer}")));
+            return Err(Error::newer_format(
+                format,
+                FORMAT,
+                value["requires-mxb"].as_str().or(value["writer"].as_str()),
+            ));
         }
         let this: Self = serde_json::from_value(value).context(|| "its list of contents is damaged")?;
         if !text::is_safe_path(&this.manifest) {

@@ -6,13 +6,16 @@ use std::path::PathBuf;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use jiff::Timestamp;
 
+use crate::base::text;
+
 /// Build MaxText's images and runs from one manifest and one lock.
 #[derive(Parser)]
 #[command(
     name = "mxb",
     version,
     max_term_width = 100,
-    after_help = "A TARGET is an id (run.train), a bare name that is unique, or a glob. It brings its dependencies."
+    after_help = "A TARGET is an id (run.train), a bare name that is unique, or a glob. It brings its dependencies.\n\
+                  To start: `mxb init`, `mxb plan`, `mxb apply`. Each command's --help has examples."
 )]
 pub struct Arguments {
     #[command(flatten)]
@@ -62,6 +65,7 @@ pub enum Command {
     /// Print the objects of runs, or the requests that create resources, with no credentials
     Render(Placed),
     /// Say how each run's last attempt stands
+    #[command(mut_arg("targets", |targets| targets.help("[default: every run]")))]
     Status(Placed),
     /// Stop runs
     Cancel(Cancel),
@@ -93,6 +97,14 @@ pub enum Command {
     Doctor(Targets),
     /// Print a run's log
     Logs(Logs),
+    /// Free space in the cache
+    Gc(Gc),
+    /// Print the manifest's JSON Schema, for editors
+    Schema,
+    /// Print a shell's completions
+    Completions { shell: clap_complete::Shell },
+    /// Print the man page
+    Man,
     /// The second half of an `exec` that has no network
     #[command(hide = true)]
     ExecIsolated(Exec),
@@ -315,6 +327,19 @@ pub enum GraphFormat {
     Text,
     Dot,
     Mermaid,
+}
+
+#[derive(Args)]
+pub struct Gc {
+    /// Remove what was used longest ago, until the rest fits
+    #[arg(long, value_name = "SIZE", value_parser = |size: &str| text::parse_size(size).ok_or("write a size such as 20GB"))]
+    pub max_size: Option<u64>,
+    /// Remove what has not been used for this long
+    #[arg(long, value_name = "TIME", default_value = "30d", value_parser = |time: &str| text::parse_duration(time).ok_or("write a time such as 7d"))]
+    pub older_than: std::time::Duration,
+    /// Only say how much would go
+    #[arg(long)]
+    pub dry_run: bool,
 }
 
 #[derive(Args)]

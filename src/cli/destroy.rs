@@ -31,13 +31,7 @@ struct Doomed<'a> {
 /// The nodes that are named without a glob, and all that are meant, the last to be made first.
 fn choose(manifest: &Manifest, targets: &[String]) -> Result<(Vec<NodeId>, Vec<NodeId>)> {
     let can_go = |id: &NodeId| id.kind == Kind::Image || cloud::may_be_cloud(manifest, id);
-    // A bare name that a run shares with its image can only mean the image here.
-    let qualify = |target: &String| {
-        Some(NodeId::new(Kind::Image, target))
-            .filter(|id| manifest.contains(id))
-            .map_or(target.clone(), |id| id.to_string())
-    };
-    let found = manifest.find_all(&targets.iter().map(qualify).collect::<Vec<_>>())?;
+    let found = manifest.find_all(&super::files::qualify(manifest, Kind::Image, targets))?;
     let is_spelt_out = |id: &&NodeId| targets.iter().any(|target| *target == id.to_string() || *target == id.name);
     let named = found.iter().filter(is_spelt_out).cloned().collect();
     let meant = if targets.is_empty() { manifest.graph.closure(&found) } else { found };

@@ -43,6 +43,7 @@ pub fn run(invocation: &Invocation<'_>, arguments: &Exec) -> Result<()> {
     if id.kind != Kind::Run {
         command.current_dir(&invocation.session.host.folder);
     }
+    invocation.session.store.bequeath();
     Err(replace_process(&mut command))
 }
 

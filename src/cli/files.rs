@@ -13,7 +13,7 @@ use crate::image::{self, export, sbom};
 use crate::manifest::{Kind, Manifest, NodeId, Selection};
 
 /// A bare name that several nodes share can only mean the one of `kind`.
-fn qualify(manifest: &Manifest, kind: Kind, targets: &[String]) -> Vec<String> {
+pub fn qualify(manifest: &Manifest, kind: Kind, targets: &[String]) -> Vec<String> {
     let qualify = |target: &String| {
         Some(NodeId::new(kind, target)).filter(|id| manifest.contains(id)).map_or(target.clone(), |id| id.to_string())
     };

@@ -7,7 +7,7 @@ fn advice(word: &str) -> Option<&'static str> {
         "--dry-run" => "`mxb plan` says what would be done",
         "build" | "run" | "push" | "sync" | "install" | "workload" => "`mxb apply [TARGET]` builds, pushes and runs",
         "update" | "upgrade" => "`mxb lock --upgrade [NAME]` moves pins",
-        "clean" => "the cache (`MXB_CACHE_DIR`) may be deleted at any time; `.mxb/` holds the records of runs",
+        "clean" | "prune" | "cache" => "`mxb gc --max-size SIZE` shrinks the cache; `.mxb/` holds the records of runs",
         _ => return None,
     })
 }

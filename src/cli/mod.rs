@@ -8,8 +8,10 @@ mod diff;
 mod doctor;
 mod exec;
 mod files;
+mod gc;
 mod graph;
 mod habits;
+mod help;
 mod import;
 mod init;
 mod junit;
@@ -29,7 +31,7 @@ mod why;
 use std::io::IsTerminal;
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::FromArgMatches;
 
 use crate::base::error::{Class, Result};
 use crate::base::host::Host;
@@ -48,7 +50,10 @@ use saved::SavedPlan;
 const MISUSE_EXIT: u8 = 2;
 
 pub fn main() -> ExitCode {
-    let mut arguments = Arguments::try_parse().unwrap_or_else(|error| habits::explain(error).exit());
+    let mut arguments = help::command()
+        .try_get_matches()
+        .and_then(|matches| Arguments::from_arg_matches(&matches))
+        .unwrap_or_else(|error| habits::explain(error).exit());
     let host = Host::read();
     let variable = |name| host.as_ref().ok().and_then(|host| host.variable(name));
     let terminal = std::io::stderr().is_terminal() && variable("TERM") != Some("dumb");
@@ -136,6 +141,10 @@ fn dispatch(arguments: &mut Arguments, host: Host, reporter: &Reporter) -> Resul
         Command::Init(arguments) => init::run(&host, global, arguments, output)?,
         Command::ExecIsolated(arguments) => exec::isolated(arguments)?,
         Command::Import(arguments) => import::run(&start()?, arguments, output)?,
+        Command::Gc(arguments) => gc::run(&start()?, arguments, output)?,
+        Command::Schema => help::schema()?,
+        Command::Completions { shell } => help::completions(*shell)?,
+        Command::Man => help::man()?,
         Command::Diff(arguments) => diff::run(&start()?, global, arguments, output)?,
         Command::Unbundle(arguments) => bundle::open(&start()?, arguments, output)?,
         _ => return in_project(&start()?, arguments, saved.as_ref(), output),
@@ -170,7 +179,15 @@ fn in_project(
     let invocation =
         Invocation { global, session, manifest: &manifest, tools: &Tools::new(session, &manifest), output };
     match &arguments.command {
-        Command::Init(_) | Command::ExecIsolated(_) | Command::Import(_) | Command::Diff(_) | Command::Unbundle(_) => {}
+        Command::Init(_)
+        | Command::ExecIsolated(_)
+        | Command::Import(_)
+        | Command::Diff(_)
+        | Command::Unbundle(_)
+        | Command::Gc(_)
+        | Command::Schema
+        | Command::Completions { .. }
+        | Command::Man => {}
         Command::Bundle(arguments) => bundle::write(&invocation, arguments)?,
         Command::Verify(arguments) => verify::run(&invocation, arguments)?,
         Command::Plan(arguments) => return steps::plan(&invocation, arguments),

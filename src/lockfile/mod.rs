@@ -11,7 +11,7 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use crate::base::digest::Digest;
-use crate::base::error::{Place, Result, SourceFile};
+use crate::base::error::{Error, Place, Result, SourceFile};
 use crate::base::platform::Platform;
 use crate::base::text;
 use crate::error;
@@ -282,39 +282,38 @@ impl Lock {
         }
         let file = SourceFile::new(path, &path.display().to_string(), text::read(path)?);
         let remedy = "restore it from git, or delete it and run `mxb lock` to resolve everything again";
-        let newer = |format: u32| {
-            error!("{} has format {format}, and this mxb reads format {FORMAT}", path.display())
-                .help("install a newer mxb")
+        let newer = || {
+            let head: toml::Table = file.text().parse().ok()?;
+            let format =
+                u64::try_from(head.get("format")?.as_integer()?).ok().filter(|format| *format > FORMAT.into())?;
+            Some(
+                Error::newer_format(format, FORMAT, head.get("requires-mxb").and_then(toml::Value::as_str))
+                    .within(path.display()),
+            )
         };
-        let stored: Self = toml::from_str(file.text()).map_err(|problem| {
-            #[derive(Deserialize)]
-            struct Head {
-                format: u32,
+        let stored: Self = toml::from_str(file.text()).map_err(|problem| match newer() {
+            Some(error) => error,
+            _ if problem.message().starts_with("unknown field") => {
+                error!("{} has an {}", path.display(), problem.message())
+                    .help(format!("install a newer mxb; if it was edited by hand, {remedy}"))
             }
-            match toml::from_str(file.text()) {
-                Ok(Head { format }) if format > FORMAT => newer(format),
-                _ if problem.message().starts_with("unknown field") => {
-                    error!("{} has an {}", path.display(), problem.message())
-                        .help(format!("install a newer mxb; if it was edited by hand, {remedy}"))
-                }
-                _ => {
-                    let is_conflict = file.text().contains("\n<<<<<<<");
-                    let cause = if is_conflict { "it holds git conflict markers" } else { problem.message() };
-                    let remedy = if merge::has_conflict(file.text()) {
-                        "run `mxb lock`, which merges the two sides"
-                    } else {
-                        remedy
-                    };
-                    error!("the lock is damaged: {cause}")
-                        .at(&Place { file: file.clone(), span: problem.span().unwrap_or(0..0) })
-                        .help(remedy)
-                }
+            _ => {
+                let is_conflict = file.text().contains("\n<<<<<<<");
+                let cause = if is_conflict { "it holds git conflict markers" } else { problem.message() };
+                let remedy = if merge::has_conflict(file.text()) {
+                    "run `mxb lock`, which merges the two sides"
+                } else {
+                    remedy
+                };
+                error!("the lock is damaged: {cause}")
+                    .at(&Place { file: file.clone(), span: problem.span().unwrap_or(0..0) })
+                    .help(remedy)
             }
         })?;
         let flaw = match stored.format {
             FORMAT => stored.wheels.values().find_map(LockedWheels::flaw),
-            0 => Some("there is no format 0".to_owned()),
-            format => return Err(newer(format)),
+            _ if let Some(error) = newer() => return Err(error),
+            format => Some(format!("there is no format {format}")),
         };
         flaw.map_or(Ok(stored), |flaw| Err(error!("{} is damaged: {flaw}", path.display()).help(remedy)))
     }
@@ -322,5 +321,29 @@ impl Lock {
     pub fn write(&self, path: &Path) -> Result<()> {
         let body = toml::to_string_pretty(self)?;
         files::write(path, format!("{HEADER}{body}").as_bytes())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::base::seeded(64))]
+
+        #[test]
+        fn a_lock_reads_back_as_it_was_written(name in "(?s).{0,8}", text in "(?s).{0,20}", size in proptest::option::of(0_u64..1 << 62)) {
+            let (fingerprint, mut lock) = (Digest::of(&text), Lock::default());
+            let source = LockedSource { fingerprint, rev: Some(text.clone()), commit: None, hash: size.map(|_| fingerprint), size };
+            let [version, architecture, repository, file] = [(); 4].map(|()| text.clone());
+            let deb = Deb { name: name.clone(), version, architecture, repository, file, hash: fingerprint, size: size.unwrap_or(0) };
+            lock.source.insert(name.clone(), source);
+            lock.image.insert(name, LockedImage { fingerprint, from: Some(text), base: None, debian: Vec::new(), apt: vec![deb] });
+            let file = tempfile::NamedTempFile::new().unwrap();
+            lock.write(file.path()).unwrap();
+            prop_assert_eq!(Lock::read(file.path()).unwrap(), lock);
+        }
     }
 }

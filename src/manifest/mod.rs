@@ -18,6 +18,7 @@ mod project;
 mod quantities;
 mod reader;
 mod recipe;
+mod schema;
 pub mod spec;
 mod targets;
 mod value;
@@ -33,6 +34,7 @@ pub use graph::Graph;
 pub use id::{Kind, NodeId};
 pub use nodes::Node;
 pub use recipe::Recipe;
+pub use schema::schema;
 pub use vars::LOCAL_FILE;
 
 use crate::base::error::{Class, Context, Error, Placed, Result};

@@ -160,11 +160,8 @@ impl<'a> Builder<'a> {
         table.extend(names);
         let findings = Findings::default();
         let reader = Reader::new(&table, place, &findings);
-        // These are handled by now. Asking for them checks their types, and offers them as suggestions.
-        let _ =
-            (reader.get("extends"), reader.get("matrix"), reader.flag("template", false), reader.text("description"));
-        self.needs.extend(reader.each("needs", Item::placed_text).into_iter().map(|need| (id.clone(), need)));
-        let spec = Spec::read(id.kind, &reader);
+        let (needs, spec) = read(id.kind, &reader);
+        self.needs.extend(needs.into_iter().map(|need| (id.clone(), need)));
         scope.unset.extend(findings.denied.take());
         let mut spec = spec.filter(|_| scope.unset.is_empty()).unwrap_or_else(|| unusable(&id, scope.unset));
         drop(reader);
@@ -200,6 +197,13 @@ impl<'a> Builder<'a> {
         }
         self.nodes.insert(node.id.clone(), node);
     }
+}
+
+/// A node's `needs`, and its settings.
+pub fn read(kind: Kind, reader: &Reader<'_>) -> (Vec<Placed<String>>, Option<Spec>) {
+    // These are handled by now. Asking for them checks their types, and offers them as suggestions.
+    let _ = (reader.get("extends"), reader.get("matrix"), reader.flag("template", false), reader.text("description"));
+    (reader.each("needs", Item::placed_text), Spec::read(kind, reader))
 }
 
 fn unusable(id: &NodeId, unset: Vec<Error>) -> Spec {

@@ -22,15 +22,8 @@ pub struct ProjectTable {
     pub cache: Option<Result<Reference>>,
 }
 
-pub fn read(mut value: Value, vars: &Vars, errors: &mut Vec<Error>) -> ProjectTable {
-    let (mut scope, mut late) = (Scope::new(vars, "", None), Scope::new(vars, "", None));
-    if let Data::Table(table) = &mut value.data {
-        table
-            .iter_mut()
-            .for_each(|(key, entry)| if key == "cache" { &mut late } else { &mut scope }.expand(&mut entry.value));
-    }
-    let findings = Findings::default();
-    let read = |reader: Reader<'_>| {
+impl ProjectTable {
+    pub fn read(reader: &Reader<'_>) -> Self {
         let _ = (reader.text("description"), reader.get("include"));
         if let Some(item) = reader.get("requires-mxb")
             && let Some(wanted) = item.parse::<semver::VersionReq>()
@@ -46,14 +39,26 @@ pub fn read(mut value: Value, vars: &Vars, errors: &mut Vec<Error>) -> ProjectTa
             let bare = || error!("the shared cache needs a registry's whole path").help("write HOST/PATH");
             if item.text()?.contains('/') { spec::reference(item) } else { item.fail(bare()) }
         });
-        ProjectTable {
+        Self {
             name: reader.text("name"),
             default: reader.get("default").map(|item| item.each(Item::placed_text)),
             lockfile: reader.get("lockfile").and_then(|item| Some(item.host_path()?.value)),
-            cache: Error::all(late.unset).map(|()| cache).transpose(),
+            cache: cache.map(Ok),
         }
-    };
-    let project = Item::new(&value, &findings).reader().map(read).unwrap_or_default();
+    }
+}
+
+pub fn read(mut value: Value, vars: &Vars, errors: &mut Vec<Error>) -> ProjectTable {
+    let (mut scope, mut late) = (Scope::new(vars, "", None), Scope::new(vars, "", None));
+    if let Data::Table(table) = &mut value.data {
+        table
+            .iter_mut()
+            .for_each(|(key, entry)| if key == "cache" { &mut late } else { &mut scope }.expand(&mut entry.value));
+    }
+    let findings = Findings::default();
+    let mut project =
+        Item::new(&value, &findings).reader().map(|reader| ProjectTable::read(&reader)).unwrap_or_default();
+    project.cache = Error::all(late.unset).err().map(Err).or(project.cache);
     errors.extend(scope.errors.into_iter().chain(scope.unset).chain(late.errors).chain(findings.errors.take()));
     project
 }

@@ -4,6 +4,7 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use super::reader::Item;
+use crate::base::text;
 use crate::error;
 
 /// Kubernetes takes no deadline beyond 2³¹ seconds.
@@ -18,30 +19,21 @@ impl Item<'_> {
         })
     }
 
-    /// Seconds, or a text such as `1h 30m`.
     pub fn duration(self) -> Option<Duration> {
         let written = self.text()?;
-        let with_units = || {
-            let span = written.trim().parse::<jiff::Span>().ok()?;
-            span.to_duration(jiff::SpanRelativeTo::days_are_24_hours()).ok()?.try_into().ok()
-        };
-        let duration = written.trim().parse().ok().map(Duration::from_secs).or_else(with_units);
-        duration.filter(|duration| (1..=LONGEST_DAYS * 86_400).contains(&duration.as_secs())).or_else(|| {
-            let help =
-                format!("write a time from a second to {LONGEST_DAYS} days, such as \"90s\", \"2h 30m\" or \"7d\"");
-            self.fail(error!("`{written}` is not a duration").help(help))
-        })
+        text::parse_duration(&written)
+            .filter(|duration| (1..=LONGEST_DAYS * 86_400).contains(&duration.as_secs()))
+            .or_else(|| {
+                let help =
+                    format!("write a time from a second to {LONGEST_DAYS} days, such as \"90s\", \"2h 30m\" or \"7d\"");
+                self.fail(error!("`{written}` is not a duration").help(help))
+            })
     }
 
-    /// As Docker reads a size: `2g`, `2GB` and `2Gi` are all 2³¹ bytes.
     pub fn bytes(self) -> Option<u64> {
-        let written = self.text()?.to_lowercase();
-        let (digits, unit) = written.split_at(written.find(|c: char| !c.is_ascii_digit()).unwrap_or(written.len()));
-        let unit = unit.trim().trim_end_matches('b').trim_end_matches('i');
-        let power = ["", "k", "m", "g", "t"].iter().position(|known| *known == unit);
-        let bytes =
-            digits.parse::<u64>().ok().zip(power).and_then(|(count, power)| count.checked_mul(1 << (10 * power)));
-        bytes.or_else(|| self.fail(error!("`{written}` is not a size").help("write one such as \"512m\" or \"2g\"")))
+        let written = self.text()?;
+        text::parse_size(&written)
+            .or_else(|| self.fail(error!("`{written}` is not a size").help("write one such as \"512m\" or \"2g\"")))
     }
 
     /// The name of a Kubernetes object.

@@ -20,6 +20,31 @@ pub struct Findings {
     pub references: RefCell<Vec<Placed<NodeId>>>,
     /// What an included recipe asks for and is not granted. It matters only if the node is used.
     pub denied: RefCell<Vec<Error>>,
+    /// What is asked of the schema's probe, which is then the one value that has a span.
+    pub wishes: Option<RefCell<Vec<Wish>>>,
+}
+
+#[derive(PartialEq)]
+pub enum Wish {
+    Text,
+    Flag,
+    Choice(Vec<&'static str>),
+    List,
+    /// A table whose keys are the user's.
+    Names,
+    Keys(Vec<&'static str>),
+}
+
+impl Findings {
+    pub fn noting_wishes() -> Self {
+        Self { wishes: Some(RefCell::default()), ..Self::default() }
+    }
+
+    fn wish(&self, place: &Place, wish: impl FnOnce() -> Wish) {
+        if let Some(wishes) = self.wishes.as_ref().filter(|_| !place.span.is_empty()) {
+            wishes.borrow_mut().push(wish());
+        }
+    }
 }
 
 /// One value of the manifest. Each conversion gives `None` once its error is recorded.
@@ -40,11 +65,16 @@ pub struct Reader<'a> {
 
 impl<'a> Reader<'a> {
     pub fn new(table: &'a Table, place: &'a Place, findings: &'a Findings) -> Self {
-        Self { table, place, findings, asked: RefCell::default(), is_abandoned: Cell::new(false) }
+        Self { table, place, findings, asked: RefCell::new(Vec::with_capacity(64)), is_abandoned: Cell::new(false) }
     }
 
     fn entry(&self, key: &str) -> Option<&'a Entry> {
-        self.table.get(key).or_else(|| self.table.get(&key.replace('-', "_")))
+        // Nearly every key that is asked for is absent, and a scan of a few keys is quicker than a hash.
+        let is_respelt = |written: &&String| {
+            written.len() == key.len()
+                && written.bytes().zip(key.bytes()).all(|(a, b)| a == b || (a, b) == (b'_', b'-'))
+        };
+        self.table.iter().find(|(written, _)| is_respelt(written)).map(|(_, entry)| entry)
     }
 
     pub fn get(&self, key: &'static str) -> Option<Item<'a>> {
@@ -145,11 +175,12 @@ impl<'a> Reader<'a> {
 impl Drop for Reader<'_> {
     fn drop(&mut self) {
         let mut asked = self.asked.take();
-        asked.sort_unstable();
-        asked.dedup();
+        self.findings.wish(self.place, || Wish::Keys(asked.clone()));
         for (key, entry) in self.table.iter().filter(|_| !self.is_abandoned.get()) {
             let spelt = canonical(key);
             if !asked.contains(&spelt.as_str()) {
+                asked.sort_unstable();
+                asked.dedup();
                 self.report(error!("unknown key `{key}`").at(&entry.key).help(text::suggest(&spelt, &asked)));
             } else if spelt != *key && self.table.contains_key(&spelt) {
                 self.report(
@@ -191,6 +222,7 @@ impl<'a> Item<'a> {
     }
 
     pub fn text(self) -> Option<String> {
+        self.findings.wish(&self.value.place, || Wish::Text);
         match self.value.scalar() {
             Some(text) if text.contains('\0') => {
                 self.fail(error!("text cannot hold a NUL character").help("remove the \\u0000"))
@@ -205,6 +237,7 @@ impl<'a> Item<'a> {
     }
 
     pub fn flag(self) -> Option<bool> {
+        self.findings.wish(&self.value.place, || Wish::Flag);
         match self.value.scalar() {
             Some("true") => Some(true),
             Some("false") => Some(false),
@@ -217,6 +250,7 @@ impl<'a> Item<'a> {
     }
 
     pub fn choice(self, choices: &[&'static str]) -> Option<&'static str> {
+        self.findings.wish(&self.value.place, || Wish::Choice(choices.to_vec()));
         let word = self.text()?;
         let found = choices.iter().find(|choice| **choice == canonical(&word)).copied();
         found.or_else(|| self.fail(error!("`{word}` is not a choice here").help(text::suggest(&word, choices))))
@@ -270,6 +304,7 @@ impl<'a> Item<'a> {
 
     /// Reads each item of a list. A lone value counts as a list of one.
     pub fn each<T>(self, read: impl FnMut(Item<'a>) -> Option<T>) -> Vec<T> {
+        self.findings.wish(&self.value.place, || Wish::List);
         let items = match &self.value.data {
             Data::List(items) => items.as_slice(),
             _ => std::slice::from_ref(self.value),
@@ -281,6 +316,7 @@ impl<'a> Item<'a> {
         self,
         mut read: impl FnMut(Placed<String>, Item<'a>) -> Option<(String, T)>,
     ) -> IndexMap<String, T> {
+        self.findings.wish(&self.value.place, || Wish::Names);
         let mut named = IndexMap::new();
         for (key, entry) in self.value.table().or_else(|| self.fail(self.value.is_not("a table"))).into_iter().flatten()
         {

@@ -146,7 +146,12 @@ pub fn parse(file: &Arc<SourceFile>) -> Result<Table> {
         let span = problem.span().unwrap_or(0..0);
         let start = file.text().get(..span.start)?.rfind('\n').map_or(0, |newline| newline + 1);
         let line = file.text()[start..].lines().next().unwrap_or("");
-        let error = error!("invalid TOML: {}", problem.message()).help(syntax_help(line, problem.message()));
+        let error = match problem.message() {
+            message if message.contains("recurs") => {
+                error!("this nests deeper than the limit of 80 levels").help("flatten it")
+            }
+            message => error!("invalid TOML: {message}").help(syntax_help(line, message)),
+        };
         lines.insert(start).then(|| error.at(&Place { file: file.clone(), span }))
     });
     Error::all(errors.take(100).collect())?;

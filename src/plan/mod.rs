@@ -288,9 +288,23 @@ fn plan_source(project: &Project<'_>, id: &NodeId) -> Result<Step> {
         step.outputs = applied.as_ref().and_then(|applied| applied.outputs_of(&key));
         return Ok(step.build(applied, &nothing_pending));
     }
-    let tree = source.scan()?;
-    let outputs = outputs::of_source(&tree, None);
+    // A source whose files have the same stamps as before is not read, and neither is its stored listing.
+    let (listing, memory) =
+        (source.list()?, Fields::new().set("path", source.root()?.display()).set("id", id).key("scan/1"));
+    let (fingerprint, remembered) = (listing.fingerprint(), store.record::<(Digest, Outputs)>(&memory));
+    let unchanged =
+        remembered.filter(|(old, outputs)| Some(*old) == fingerprint && store.find(outputs.identity.output).is_some());
+    let (tree, outputs) = match unchanged {
+        Some((_, outputs)) => (None, outputs),
+        None => {
+            let tree = source.hash(listing)?;
+            let outputs = outputs::of_source(&tree, None);
+            (Some(tree), outputs)
+        }
+    };
     step.key = Some(step.fields.set_content("files", "", outputs.identity.output).key("source/1"));
+    let Some(tree) = tree else { return Ok(Step { outputs: Some(outputs), ..step }) };
+    fingerprint.map_or(Ok(()), |fingerprint| store.remember(&memory, &(fingerprint, &outputs)))?;
     if store.find(outputs.identity.output).is_none() {
         let applied = Applied::read(project, id);
         let old = applied.as_ref().and_then(|applied| Tree::load(store, &applied.outputs.identity.output));

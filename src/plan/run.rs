@@ -22,8 +22,19 @@ pub fn plan(project: &Project<'_>, id: &NodeId, known: &mut Known<'_>, intent: I
     // A newer mxb may build other bytes from the same inputs, and that must not repeat a run.
     let (key, inputs) = (step.key, Some(step.inputs).filter(|_| step.is_foreseen));
     let is_same = |record: &Record| Some(record.key) == key || Some(record.inputs) == inputs;
-    let mut same = history.newest(is_same)?;
-    let mut newest = history.newest(|_| true)?;
+    let mut records = history.records();
+    let mut newest = records.next().transpose()?;
+    if let Some(record) = newest.take_if(|record| is_same(record) && record.state == State::Succeeded && !intent.rerun)
+    {
+        return step.settle(project, record);
+    }
+    let mut same = newest
+        .clone()
+        .map(Ok)
+        .into_iter()
+        .chain(records)
+        .find(|record| record.as_ref().map_or(true, is_same))
+        .transpose()?;
     let warn_of = |record: &Record| {
         let (name, cluster) = (record.workload_name().unwrap_or(""), &record.cluster);
         project

@@ -17,7 +17,7 @@ use crate::manifest::spec::{DEFAULT_INDEX, IndexLocation, IndexSpec};
 use crate::manifest::{Kind, NodeId};
 use crate::remote::http::Address;
 use crate::session::Session;
-use crate::source::hashes::hash_files;
+use crate::source::hashes::{Stamp, hash_files};
 
 #[derive(Debug, Clone)]
 pub enum Index {
@@ -124,7 +124,8 @@ pub fn list_folder(session: &Session<'_>, folder: &Path) -> Result<Vec<IndexFile
             found.push((name.to_owned(), path.metadata().on_path("read", &path)?));
         }
     }
-    found.retain(|(_, metadata)| metadata.is_file());
+    let found: Vec<_> =
+        found.into_iter().filter(|(_, file)| file.is_file()).map(|(name, file)| (name, Stamp::of(&file))).collect();
     let base = Url::from_directory_path(folder).map_err(|()| error!("{} is not an absolute path", folder.display()))?;
     let origin = Arc::new((Address::new(base.clone()), base));
     let describe = |((file, _), blob): (&(String, _), crate::store::Blob)| {

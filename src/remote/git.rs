@@ -37,16 +37,7 @@ fn git(folder: &Path) -> Command {
         command.env_remove(name);
     }
     command.env("GIT_TERMINAL_PROMPT", "0").env("LC_ALL", "C").arg("-C").arg(folder);
-    command.args([
-        "-c",
-        "gc.auto=0",
-        "-c",
-        "maintenance.auto=false",
-        "-c",
-        "http.lowSpeedLimit=1",
-        "-c",
-        "http.lowSpeedTime=60",
-    ]);
+    command.args(["-c", "gc.auto=0", "-c", "maintenance.auto=false"]);
     command
 }
 
@@ -101,15 +92,31 @@ impl<'a> Repository<'a> {
         process::succeed(git(&self.mirror).arg("--git-dir=.").args(arguments))
     }
 
-    /// Creates the mirror if need be, and keeps other processes out of it.
-    fn open(&self) -> Result<files::FileLock> {
-        let lock = self.store.lock(&Fields::new().set("path", self.mirror.display()).key("git-lock/1"))?;
+    /// Keeps other processes out of the mirror.
+    fn lock(&self) -> Result<files::FileLock> {
+        self.store.lock(&Fields::new().set("path", self.mirror.display()).key("git-lock/1"))
+    }
+
+    fn create(&self) -> Result<()> {
         if !self.mirror.join("objects").exists() {
             files::create_folder(&self.mirror)?;
             process::succeed(git(&self.mirror).args(["init", "--quiet", "--bare", "--template="]))
                 .map_err(|error| error.help("git sources need `git` on PATH"))?;
         }
-        Ok(lock)
+        Ok(())
+    }
+
+    /// Tries `work` once more on a new mirror, if it fails on one that is damaged or that a killed git has left locked.
+    fn healing<T>(&self, work: impl Fn() -> Result<T>) -> Result<T> {
+        let _lock = self.lock()?;
+        self.create().and_then(|()| work()).or_else(|error| {
+            let mut files = walkdir::WalkDir::new(&self.mirror).into_iter().flatten();
+            let is_locked = files.any(|file| file.path().extension().is_some_and(|ending| ending == "lock"));
+            if (!is_locked && self.run(&["fsck", "--no-dangling"]).is_ok()) || process::interrupted() {
+                return Err(error);
+            }
+            files::remove_folder(&self.mirror).and_then(|()| self.create()).and_then(|()| work())
+        })
     }
 
     fn talk(&self, arguments: &[&str]) -> Result<String> {
@@ -118,9 +125,15 @@ impl<'a> Repository<'a> {
             self.http.require_online(format!("the repository {address}"))?;
         }
         let _permit = self.http.pool.acquire()?;
-        self.run(arguments)
-            .context(|| format!("cannot read {address}"))
-            .map_err(|error| error.or_help(format!("check that `git ls-remote {address}` works without a prompt")))
+        self.run(
+            &[
+                &["-c", "http.lowSpeedLimit=1", "-c", &format!("http.lowSpeedTime={}", self.http.timeout.as_secs())],
+                arguments,
+            ]
+            .concat(),
+        )
+        .context(|| format!("cannot read {address}"))
+        .map_err(|error| error.or_help(format!("check that `git ls-remote {address}` works without a prompt")))
     }
 
     fn fetch_all(&self) -> Result<()> {
@@ -142,8 +155,10 @@ impl<'a> Repository<'a> {
 
     /// The commit that a tag, branch or commit names. With `as_of`, a branch gives the commit that it had then.
     pub fn resolve(&self, rev: Option<&str>, as_of: Option<Timestamp>) -> Result<String> {
-        let rev = rev.unwrap_or("HEAD");
-        let _lock = self.open()?;
+        self.healing(|| self.commit_at(rev.unwrap_or("HEAD"), as_of))
+    }
+
+    fn commit_at(&self, rev: &str, as_of: Option<Timestamp>) -> Result<String> {
         if is_commit(rev) {
             let commit = rev.to_ascii_lowercase();
             return self.fetch_commit(&commit).map(|()| commit);
@@ -207,8 +222,7 @@ impl<'a> Repository<'a> {
     /// As [`read`], at what `rev` is now.
     pub fn read(&self, rev: Option<&str>, paths: &[&str]) -> Result<Vec<Option<Vec<u8>>>> {
         let commit = self.resolve(rev, None)?;
-        let _lock = self.open()?;
-        self.fetch_commit(&commit).and_then(|()| read(&self.mirror, &commit, paths))
+        self.healing(|| self.fetch_commit(&commit).and_then(|()| read(&self.mirror, &commit, paths)))
     }
 
     /// Stores `commit` with its files and without its history.
@@ -217,15 +231,16 @@ impl<'a> Repository<'a> {
             &pack_key(commit),
             |pack| self.store.has(pack),
             || {
-                let _lock = self.open()?;
-                self.fetch_commit(commit)?;
-                let objects = self.run(&["rev-list", "--objects", "--no-object-names", "--no-walk", commit])?;
-                let mut writer = self.store.writer()?;
-                writer.drain(filter(
-                    git(&self.mirror).args(["--git-dir=.", "pack-objects", "--quiet", "--stdout"]),
-                    objects.as_bytes(),
-                )?)?;
-                self.store.commit(writer)
+                self.healing(|| {
+                    self.fetch_commit(commit)?;
+                    let objects = self.run(&["rev-list", "--objects", "--no-object-names", "--no-walk", commit])?;
+                    let mut writer = self.store.writer()?;
+                    writer.drain(filter(
+                        git(&self.mirror).args(["--git-dir=.", "pack-objects", "--quiet", "--stdout"]),
+                        objects.as_bytes(),
+                    )?)?;
+                    self.store.commit(writer)
+                })
             },
         )
     }
@@ -248,11 +263,18 @@ impl<'a> Repository<'a> {
 
     /// Writes the files of `commit` into `folder`, and returns the paths of its submodules, which are left out.
     pub fn export(&self, commit: &str, folder: &Path) -> Result<Vec<String>> {
-        let _lock = self.open()?;
+        self.healing(|| self.write_files(commit, folder))
+    }
+
+    fn write_files(&self, commit: &str, folder: &Path) -> Result<Vec<String>> {
         self.fetch_commit(commit)?;
         let listing = self.run(&["ls-tree", "-r", "-z", commit])?;
         let mut reader = Running::start(
-            git(&self.mirror).args(["--git-dir=.", "cat-file", "--batch"]).stdin(Stdio::piped()).stdout(Stdio::piped()),
+            git(&self.mirror)
+                .args(["--git-dir=.", "cat-file", "--batch"])
+                .stdin(Stdio::piped())
+                .stdout(Stdio::piped())
+                .stderr(Stdio::null()),
         )?;
         let (Some(mut requests), Some(answers)) = (reader.child.stdin.take(), reader.child.stdout.take()) else {
             bail!("git has no pipes")
@@ -294,8 +316,8 @@ impl<'a> Repository<'a> {
 
     /// Makes an export a repository of one commit, for build backends that ask git for a version.
     pub fn attach(&self, commit: &str, tag: Option<&str>, folder: &Path) -> Result<()> {
-        let _lock = self.open()?;
-        self.fetch_commit(commit)?;
+        self.healing(|| self.fetch_commit(commit))?;
+        let _lock = self.lock()?;
         let mirror = format!("file://{}", self.mirror.display());
         let fetch =
             ["-c", "uploadpack.allowAnySHA1InWant=true", "fetch", "--quiet", "--no-tags", "--depth=1", &mirror, commit];

@@ -140,13 +140,14 @@ impl Record {
 
     /// A record that cannot be read is an error, never "has not run": a run can be costly to repeat.
     pub fn parse(bytes: &[u8]) -> Result<Self> {
-        let value: Value = serde_json::from_slice(bytes)?;
-        match value["format"].as_u64() {
-            Some(format) if format > FORMAT.into() => {
-                Err(error!("it has format {format}, and this mxb reads format {FORMAT}").help("install a newer mxb"))
+        let parsed = serde_json::from_slice::<Self>(bytes);
+        if !parsed.as_ref().is_ok_and(|record| record.format <= FORMAT) {
+            let value: Value = serde_json::from_slice(bytes)?;
+            if let Some(format) = value["format"].as_u64().filter(|format| *format > FORMAT.into()) {
+                return Err(Error::newer_format(format, FORMAT, value["requires-mxb"].as_str()));
             }
-            _ => Ok(serde_json::from_value(value)?),
         }
+        Ok(parsed?)
     }
 
     /// Such as `, started by ada`. It is empty where nobody else can have started it.
@@ -280,9 +281,9 @@ impl History {
 }
 
 fn read(path: &Path) -> Result<Option<Record>> {
-    if !path.exists() {
-        return Ok(None);
-    }
-    let record = Record::parse(&std::fs::read(path).on_path("read", path)?).on_path("read", path);
+    let record = match std::fs::read(path) {
+        Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(None),
+        bytes => Record::parse(&bytes.on_path("read", path)?).on_path("read", path),
+    };
     record.map(Some).map_err(|error| error.or_help("if that attempt may be forgotten, delete its folder"))
 }

@@ -63,18 +63,25 @@ struct Unpacker<'a> {
 }
 
 impl Unpacker<'_> {
-    fn file(&mut self, path: &str, size: u64, executable: bool, mut content: impl Read) -> Result<()> {
-        process::check_interrupt()?;
-        self.written = self.written.saturating_add(size.max(4096));
-        if self.written > self.allowed {
+    /// What will have been written after files of these sizes.
+    fn within_limit(&self, sizes: impl IntoIterator<Item = u64>) -> Result<u64> {
+        let total = sizes.into_iter().fold(self.written, |total, size| total.saturating_add(size.max(4096)));
+        if total > self.allowed {
             bail!("it expands past the limit of {}", text::size(self.allowed));
         }
+        Ok(total)
+    }
+
+    fn file(&mut self, path: &str, size: u64, executable: bool, mut content: impl Read) -> Result<()> {
+        process::check_interrupt()?;
+        self.written = self.within_limit([size])?;
         io::copy(&mut content, &mut files::create(&self.root.join(path), executable)?)
             .map(drop)
             .context(|| format!("cannot unpack `{path}`"))
     }
 
     fn zip(&mut self, archive: &zip::Archive) -> Result<()> {
+        self.within_limit(archive.entries.iter().map(|entry| entry.size))?;
         for entry in &archive.entries {
             match entry.symlink {
                 true => self.links.push((String::from_utf8(archive.read(entry)?)?, self.root.join(&entry.path))),

@@ -23,7 +23,7 @@ use crate::remote::download::Expected;
 use crate::remote::http::Address;
 use crate::session::Session;
 use crate::store::{Blob, files};
-pub use scan::leaves;
+pub use scan::{Listing, leaves};
 pub use tree::Tree;
 
 /// What a source's section of the lock answers to. A local path has no section.
@@ -181,9 +181,17 @@ impl<'a> Source<'a> {
 
     /// Lists and hashes the files that are not left out.
     pub fn scan(&self) -> Result<Tree> {
+        self.hash(self.list()?)
+    }
+
+    pub fn hash(&self, listing: Listing) -> Result<Tree> {
+        listing.hash(self.session).map_err(|error| error.at(&self.spec.origin.place))
+    }
+
+    pub fn list(&self) -> Result<Listing> {
         // The project's own files would make every comment and every run change the source.
         let own = self.manifest.files.iter().chain([&self.manifest.lockfile]).cloned();
         let own: Vec<PathBuf> = own.chain(self.session.host.cache_folder()).collect();
-        scan::scan(self.session, &self.root()?, self.spec, &own).map_err(|error| error.at(&self.spec.origin.place))
+        Listing::of(self.session, &self.root()?, self.spec, &own).map_err(|error| error.at(&self.spec.origin.place))
     }
 }

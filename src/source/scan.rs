@@ -1,40 +1,79 @@
 //! Walks a folder into a [`Tree`].
 
-use std::fs::{self, Metadata};
-use std::os::unix::fs::PermissionsExt;
+use std::fs;
 use std::path::{Path, PathBuf};
 
-use super::hashes::hash_files;
-use super::ignore::Ignore;
+use super::hashes::{self, Stamp};
+use super::ignore::{Ignore, Verdict};
 use super::tree::{Entry, Tree};
+use crate::base::digest::Digest;
 use crate::base::error::{Context, Error, Place, Placed, Result, SourceFile};
 use crate::base::{process, reach, text};
 use crate::error;
 use crate::manifest::spec::SourceSpec;
 use crate::session::Session;
 
-pub fn scan(session: &Session<'_>, root: &Path, spec: &SourceSpec, skipped: &[PathBuf]) -> Result<Tree> {
-    let root = root.canonicalize().on_path("read", root)?;
-    let metadata = root.metadata().on_path("read", &root)?;
-    let mut tree = Tree::default();
-    let files = match metadata.is_dir() {
-        true => {
-            let mut patterns = if spec.dockerignore { dockerignore(&root)? } else { Vec::new() };
-            patterns.extend(spec.exclude.iter().cloned());
-            let skipped: Vec<PathBuf> = skipped.iter().filter_map(|path| path.canonicalize().ok()).collect();
-            walk(&root, &Ignore::new(&patterns)?, &skipped, &mut tree)?
+/// The files of a source, before any of them is read.
+pub struct Listing {
+    root: PathBuf,
+    files: Vec<(String, Stamp)>,
+    links: Vec<(String, String)>,
+}
+
+impl Listing {
+    pub fn of(session: &Session<'_>, root: &Path, spec: &SourceSpec, skipped: &[PathBuf]) -> Result<Self> {
+        let root = root.canonicalize().on_path("read", root)?;
+        let metadata = root.metadata().on_path("read", &root)?;
+        let mut this = Self { root, files: Vec::new(), links: Vec::new() };
+        if metadata.is_file() {
+            this.files.push((String::new(), Stamp::of(&metadata)));
+            return Ok(this);
+        } else if !metadata.is_dir() {
+            return Err(
+                error!("{} is neither a folder nor a file", this.root.display()).help("name a folder or a file")
+            );
         }
-        false if metadata.is_file() => vec![(String::new(), metadata)],
-        false => {
-            return Err(error!("{} is neither a folder nor a file", root.display()).help("name a folder or a file"));
+        let mut patterns = if spec.dockerignore { dockerignore(&this.root)? } else { Vec::new() };
+        patterns.extend(spec.exclude.iter().cloned());
+        let inner =
+            |path: &PathBuf| Some(path.canonicalize().ok()?.strip_prefix(&this.root).ok()?.to_str()?.to_owned());
+        let (ignore, skipped) = (Ignore::new(&patterns)?, skipped.iter().filter_map(inner).collect::<Vec<_>>());
+        let (mut folders, mut errors) = (vec![(String::new(), None)], Vec::new());
+        while !folders.is_empty() {
+            let level = session.cpu.map(&folders, |folder| list(&this.root, &ignore, &skipped, folder))?;
+            folders.clear();
+            for found in level {
+                folders.extend(found.folders);
+                this.files.extend(found.files);
+                this.links.extend(found.links);
+                errors.extend(found.errors);
+            }
         }
-    };
-    let contents = hash_files(session, &root, &files)?;
-    for ((path, metadata), content) in files.into_iter().zip(contents) {
-        // Git keeps the owner's bit alone, and so does this.
-        tree.entries.insert(path, Entry::File { content, executable: metadata.permissions().mode() & 0o100 != 0 });
+        Error::all(errors).map(|()| this)
     }
-    Ok(tree)
+
+    /// Stays the same for as long as the tree does. Absent if a file has changed too recently to tell.
+    pub fn fingerprint(&self) -> Option<Digest> {
+        let (mut bytes, now) = (serde_json::to_vec(&self.links).ok()?, hashes::now());
+        for (path, stamp) in &self.files {
+            bytes.extend_from_slice(path.as_bytes());
+            bytes.push(0);
+            stamp.is_settled(now).then(|| stamp.write_to(&mut bytes))?;
+        }
+        Some(Digest::of(bytes))
+    }
+
+    pub fn hash(self, session: &Session<'_>) -> Result<Tree> {
+        let contents = hashes::hash_files(session, &self.root, &self.files)?;
+        let files = self
+            .files
+            .into_iter()
+            .zip(contents)
+            .map(|((path, stamp), content)| (path, Entry::File { content, executable: stamp.is_executable() }));
+        Ok(Tree {
+            entries: files.chain(self.links.into_iter().map(|(path, target)| (path, Entry::Symlink(target)))).collect(),
+        })
+    }
 }
 
 fn dockerignore(root: &Path) -> Result<Vec<Placed<String>>> {
@@ -47,44 +86,43 @@ fn dockerignore(root: &Path) -> Result<Vec<Placed<String>>> {
     Ok(file.lines().map(|(line, place): (&str, Place)| Placed { value: line.to_owned(), place }).collect())
 }
 
-/// Puts the symlinks into `tree`, and returns the files.
-fn walk(root: &Path, ignore: &Ignore, skipped: &[PathBuf], tree: &mut Tree) -> Result<Vec<(String, Metadata)>> {
-    let (mut files, mut errors) = (Vec::new(), Vec::new());
-    let mut folders = vec![(String::new(), None)];
-    while let Some((prefix, inherited)) = folders.pop() {
-        process::check_interrupt()?;
-        let folder = root.join(&prefix);
-        for entry in fs::read_dir(&folder).on_path("read", &folder)? {
-            let entry = entry.on_path("read", &folder)?;
-            let (name, full) = (entry.file_name(), entry.path());
-            let path = format!("{prefix}{}", name.to_string_lossy());
-            let verdict = ignore.judge(&path, inherited);
-            let kind = entry.file_type().on_path("read", &full)?;
-            let left_out = if kind.is_dir() { ignore.prunes(&path, verdict) } else { ignore.excludes(verdict) };
-            if left_out || ignore.is_always_left_out(&path[prefix.len()..]) || skipped.contains(&full) {
-                continue;
+/// What one folder holds.
+#[derive(Default)]
+struct Found {
+    folders: Vec<(String, Verdict)>,
+    files: Vec<(String, Stamp)>,
+    links: Vec<(String, String)>,
+    errors: Vec<Error>,
+}
+
+fn list(root: &Path, ignore: &Ignore, skipped: &[String], (prefix, inherited): &(String, Verdict)) -> Result<Found> {
+    process::check_interrupt()?;
+    let (folder, mut found) = (root.join(prefix), Found::default());
+    for entry in fs::read_dir(&folder).on_path("read", &folder)? {
+        let entry = entry.on_path("read", &folder)?;
+        let (name, unreadable) = (entry.file_name(), || format!("cannot read {}", entry.path().display()));
+        let path = [prefix, &*name.to_string_lossy()].concat();
+        let (verdict, kind) = (ignore.judge(&path, *inherited), entry.file_type().context(unreadable)?);
+        let left_out = if kind.is_dir() { ignore.prunes(&path, verdict) } else { ignore.excludes(verdict) };
+        if left_out || ignore.is_always_left_out(&path[prefix.len()..]) || skipped.contains(&path) {
+            continue;
+        }
+        if name.to_str().is_none() {
+            found.errors.push(error!("the name of `{path}` is not UTF-8").help("rename it, or exclude it"));
+        } else if kind.is_dir() {
+            found.folders.push((format!("{path}/"), verdict));
+        } else if kind.is_symlink() {
+            let target = fs::read_link(entry.path()).context(unreadable)?;
+            if leaves(root, &path, &target) {
+                let error = error!("the symlink `{path}` leaves the source: it points to {}", target.display());
+                found.errors.push(error.help(format!("add `{path}` to the source's `exclude`, or to .dockerignore")));
             }
-            let remedy = || format!("add `{path}` to the source's `exclude`, or to .dockerignore");
-            if name.to_str().is_none() {
-                errors.push(error!("the name of `{path}` is not UTF-8").help("rename it, or exclude it"));
-            } else if kind.is_dir() {
-                folders.push((format!("{path}/"), verdict));
-            } else if kind.is_symlink() {
-                let target = fs::read_link(&full).on_path("read", &full)?;
-                if leaves(root, &path, &target) {
-                    errors.push(
-                        error!("the symlink `{path}` leaves the source: it points to {}", target.display())
-                            .help(remedy()),
-                    );
-                }
-                tree.entries.insert(path, Entry::Symlink(target.to_string_lossy().into_owned()));
-            } else if kind.is_file() {
-                files.push((path, entry.metadata().on_path("read", &full)?));
-            }
+            found.links.push((path, target.to_string_lossy().into_owned()));
+        } else if kind.is_file() {
+            found.files.push((path, Stamp::of(&entry.metadata().context(unreadable)?)));
         }
     }
-    Error::all(errors)?;
-    Ok(files)
+    Ok(found)
 }
 
 /// Whether the symlink at `path` below `root` leads out of that.

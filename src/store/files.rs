@@ -22,17 +22,29 @@ pub fn create_parent(path: &Path) -> Result<()> {
 
 /// Replaces a file atomically and durably. An unchanged file is left alone.
 pub fn write(path: &Path, bytes: &[u8]) -> Result<()> {
+    write_through(folder_of(path), path, bytes)
+}
+
+fn folder_of(path: &Path) -> &Path {
+    path.parent().unwrap_or(Path::new("."))
+}
+
+/// As [`write`], with the unfinished file in `folder`.
+pub fn write_through(folder: &Path, path: &Path, bytes: &[u8]) -> Result<()> {
     if fs::read(path).is_ok_and(|old| old == bytes) {
         return Ok(());
     }
-    replace(path, |file| Ok(file.write_all(bytes)?))
+    replace_through(folder, path, |file| Ok(file.write_all(bytes)?))
 }
 
 /// As [`write`], for content that `fill` streams.
 pub fn replace(path: &Path, fill: impl FnOnce(&mut File) -> Result<()>) -> Result<()> {
+    replace_through(folder_of(path), path, fill)
+}
+
+fn replace_through(folder: &Path, path: &Path, fill: impl FnOnce(&mut File) -> Result<()>) -> Result<()> {
     create_parent(path)?;
     let write = || -> Result<()> {
-        let folder = path.parent().unwrap_or(Path::new("."));
         let mut file =
             tempfile::Builder::new().prefix(".mxb-").permissions(Permissions::from_mode(0o666)).tempfile_in(folder)?;
         fill(file.as_file_mut())?;

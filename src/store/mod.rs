@@ -2,12 +2,17 @@
 //!
 //! Everything appears by an atomic rename, so processes can share a cache, and losing it costs only time.
 
+pub mod collect;
 pub mod files;
+mod lease;
+mod trees;
 
+use std::collections::HashSet;
 use std::fs::{self, File};
 use std::io::{BufWriter, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::sync::{Mutex, Once, OnceLock};
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -15,8 +20,10 @@ use tempfile::{NamedTempFile, TempDir};
 
 use crate::base::digest::{Digest, Hashing};
 use crate::base::error::{Context, Result};
+use crate::base::pool::locked;
 use crate::error;
 use files::FileLock;
+use lease::Lease;
 
 /// Names the layout, so that a later one can live beside it.
 const FORMAT_FOLDER: &str = "v1";
@@ -29,21 +36,42 @@ pub struct Blob {
 
 pub struct Store {
     root: PathBuf,
+    lease: OnceLock<Result<Mutex<Lease>>>,
+    /// The trees that this process has found whole.
+    sealed: Mutex<HashSet<Digest>>,
+    sweep: Once,
 }
 
 impl Store {
-    /// Touches nothing until something is stored.
+    /// Touches nothing until something is looked for.
     pub fn new(cache: &Path) -> Self {
-        Self { root: cache.join(FORMAT_FOLDER) }
+        Self { root: cache.join(FORMAT_FOLDER), lease: OnceLock::new(), sealed: Mutex::default(), sweep: Once::new() }
+    }
+
+    fn lease(&self) -> Result<&Mutex<Lease>> {
+        let take = || Lease::take(&self.root).map(Mutex::new).on_path("write to", &self.root);
+        let lease = self.lease.get_or_init(take).as_ref();
+        lease.map_err(|error| error.clone().or_help("set MXB_CACHE_DIR to a folder that you can write"))
+    }
+
+    /// The path of an entry, which `gc` spares from now on. A cache that cannot be written can still be read.
+    fn entry(&self, name: &str) -> PathBuf {
+        let _ = self.lease().map(|lease| locked(lease).claim(&self.root, name));
+        self.root.join(name)
+    }
+
+    /// Keeps what this process uses from `gc`, for as long as the program that replaces it lives.
+    pub fn bequeath(&self) {
+        let _ = self.lease().map(|lease| locked(lease).bequeath());
     }
 
     /// A folder that one subject manages itself.
     pub fn folder(&self, subject: &str) -> PathBuf {
-        self.root.join(subject)
+        self.entry(subject)
     }
 
     pub fn blob_path(&self, digest: &Digest) -> PathBuf {
-        self.root.join("blobs").join(digest.hex())
+        self.entry(&format!("blobs/{}", digest.hex()))
     }
 
     /// The blob with this digest, if it is stored.
@@ -59,7 +87,7 @@ impl Store {
     pub fn read(&self, digest: &Digest) -> Option<Vec<u8>> {
         let bytes = fs::read(self.blob_path(digest)).ok()?;
         if Digest::of(&bytes) != *digest {
-            let _ = fs::remove_file(self.blob_path(digest));
+            self.drop_damaged(&self.blob_path(digest));
             return None;
         }
         Some(bytes)
@@ -70,13 +98,25 @@ impl Store {
         File::open(&path).on_path("read", &path)
     }
 
+    /// Damage seldom comes alone, so the first time every blob is hashed.
+    fn drop_damaged(&self, path: &Path) {
+        let _ = fs::remove_file(path);
+        self.sweep.call_once(|| {
+            for blob in fs::read_dir(self.root.join("blobs")).into_iter().flatten().flatten() {
+                if Digest::of_file(&blob.path()).is_ok_and(|(digest, _)| blob.file_name() != *digest.hex()) {
+                    let _ = fs::remove_file(blob.path());
+                }
+            }
+        });
+    }
+
     /// Hashes a blob again, and drops it if it is damaged.
     pub fn verify(&self, digest: &Digest) -> Result<()> {
         let path = self.blob_path(digest);
         if Digest::of_file(&path)?.0 == *digest {
             return Ok(());
         }
-        let _ = fs::remove_file(&path);
+        self.drop_damaged(&path);
         Err(error!("the cached file {} was damaged, and has been removed", path.display())
             .help("run the command again"))
     }
@@ -123,10 +163,7 @@ impl Store {
     }
 
     fn temporary_root(&self) -> Result<PathBuf> {
-        let folder = self.root.join("tmp");
-        files::create_folder(&folder)
-            .map_err(|error| error.help("set MXB_CACHE_DIR to a folder that you can write"))?;
-        Ok(folder)
+        Ok(locked(self.lease()?).folder.path().to_owned())
     }
 
     /// A folder that is removed when it is dropped.
@@ -142,15 +179,20 @@ impl Store {
     }
 
     fn record_path(&self, key: &Digest) -> PathBuf {
-        self.root.join("records").join(key.hex())
+        self.entry(&format!("records/{}", key.hex()))
     }
 
+    /// A record is JSON after its own hash, so one that is damaged is absent.
     pub fn record<T: DeserializeOwned>(&self, key: &Digest) -> Option<T> {
-        files::read_json(&self.record_path(key))
+        let bytes = fs::read(self.record_path(key)).ok()?;
+        let (hash, json) = bytes.split_at_checked(64)?;
+        serde_json::from_slice(json).ok().filter(|_| Digest::of(json).hex().as_bytes() == hash)
     }
 
     pub fn remember(&self, key: &Digest, value: &impl Serialize) -> Result<()> {
-        files::write_json(&self.record_path(key), value)
+        let json = serde_json::to_vec(value)?;
+        let (path, bytes) = (self.record_path(key), [Digest::of(&json).hex().into_bytes(), json].concat());
+        files::write_through(&self.temporary_root()?, &path, &bytes)
     }
 
     pub fn forget(&self, key: &Digest) {
@@ -175,29 +217,6 @@ impl Store {
         let value = make()?;
         self.remember(key, &value)?;
         Ok(value)
-    }
-
-    pub fn tree_path(&self, key: &Digest) -> PathBuf {
-        // Half a digest is plenty, and keeps the `#!` lines that hold this path short.
-        self.root.join("trees").join(&key.hex()[..32])
-    }
-
-    /// The folder of `key`, which `fill` writes unless it exists. `fill` gets a staging folder, not the final path.
-    pub fn tree(&self, key: &Digest, fill: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
-        let path = self.tree_path(key);
-        if path.exists() {
-            return Ok(path);
-        }
-        let _lock = self.lock(key)?;
-        if !path.exists() {
-            let scratch = self.scratch()?;
-            let staging = scratch.path().join("tree");
-            files::create_folder(&staging)?;
-            fill(&staging)?;
-            files::create_parent(&path)?;
-            fs::rename(&staging, &path).on_path("write", &path)?;
-        }
-        Ok(path)
     }
 }
 

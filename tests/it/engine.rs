@@ -301,3 +301,13 @@ fn processes_share_a_cache_and_download_a_file_once() {
     assert!(digests[0]["digest"].is_string() && digests.iter().all(|digest| *digest == digests[0]), "{digests:?}");
     assert_eq!(server.take_requests().len(), 1);
 }
+
+#[test]
+fn a_chain_of_ten_thousand_overflows_no_stack() {
+    let link = |number: usize| format!("run.r{} = {{ command = 'true', needs = ['r{number}'] }}\n", number + 1);
+    let project = Project::new(&format!("run.r0.command = 'false'\n{}", (0..10_000).map(link).collect::<String>()));
+    project.mxb("plan r10000").ok().prints(&["10001 to run"]);
+    project.mxb("apply r10000").exits(1).prints(&["1 failed, 10000 skipped"]);
+    project.edit("run.r0.command", "run.r0.needs = ['r10000']\nrun.r0.command");
+    project.mxb("graph").exits(1).says(&["form a cycle"]);
+}

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use crate::support::git::Repository;
 use crate::support::{Project, Ran};
 
-const SCRIPT: &str = r#"#!/bin/bash
+pub const SCRIPT: &str = r#"#!/bin/bash
 export PROJECT_ID=""   # Where it runs
 export CLUSTER=<cluster>
 export HF_TOKEN=hf_notForTheManifest
@@ -21,7 +21,7 @@ xpk workload create --cluster=$CLUSTER --project $PROJECT_ID --zone=us-east5-b -
 JAX_PLATFORMS=tpu,cpu python3 -m MaxText.train MaxText/configs/base.yml $ARGS | tee log && gsutil cp log gs://b/\${TPU_WORKER_ID}"
 "#;
 
-const README: &str = "# A recipe
+pub const README: &str = "# A recipe
 
 ```console
 $ git clone https://example.invalid/maxtext.git && cd maxtext

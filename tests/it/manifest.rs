@@ -291,6 +291,13 @@ fn what_would_grow_without_bound_meets_a_named_limit() {
     let vars: String = (0..40).map(double).collect();
     let manifest = format!("vars.v0 = '{}'\n{vars}run.a.command = '${{{{ vars.v40 }}}}'", "x".repeat(4096));
     refusal(&project, &manifest).says(&["expand past the limit"]);
+    let five = |name: &str| format!("[run.{name}]\ncommand = 'x'\n{}", axes.split_once('\n').unwrap().1);
+    refusal(&project, &["a", "b", "c"].map(five).concat()).says(&["limit of 200000 nodes"]);
+    refusal(&project, &five("a").replace("'x'", &format!("'{}'", "x".repeat(20_000)))).says(&["or 1.00 GiB"]);
+    refusal(&project, &format!("vars.a = {}", "[".repeat(100_000))).says(&["limit of 80 levels"]);
+    refusal(&project, &"#".repeat(17 << 20)).says(&["limit of 16.00 MiB"]);
+    (0..40).for_each(|level| project.write(&format!("{level}.toml"), format!("include = ['{}.toml']", level + 1)));
+    refusal(&project, "include = ['0.toml']").says(&["limit of 32 levels"]);
 }
 
 #[test]

@@ -37,6 +37,10 @@ pub enum Fault {
     Cut(usize),
     /// The whole file is sent, whatever range was asked for.
     IgnoreRange,
+    /// Nothing comes after this many bytes.
+    Stall(usize),
+    /// The first byte is another.
+    Corrupt,
 }
 
 pub struct Index {
@@ -127,6 +131,8 @@ impl Contents {
             None => Reply::file(request, bytes),
             Some(Fault::Status(status)) => Reply::status(status).header("Retry-After", 0),
             Some(Fault::Cut(count)) => Reply { cut_after: Some(count), ..Reply::file(request, bytes) },
+            Some(Fault::Stall(count)) => Reply { cut_after: Some(count), stalls: true, ..Reply::file(request, bytes) },
+            Some(Fault::Corrupt) => Reply::ok([b"?", &bytes[1..]].concat()),
             Some(Fault::IgnoreRange) => Reply::ok(bytes.clone()),
         }
     }

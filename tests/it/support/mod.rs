@@ -190,6 +190,26 @@ pub fn write(path: &Path, content: impl AsRef<[u8]>) {
     fs::write(path, content).unwrap();
 }
 
+/// The same numbers every time.
+pub struct Dice(pub u64);
+
+impl Dice {
+    pub fn below(&mut self, limit: usize) -> usize {
+        self.0 += 1;
+        usize::from_str_radix(&sha256(self.0.to_le_bytes())[..12], 16).unwrap() % limit
+    }
+}
+
+/// The files below a folder, without following a symlink.
+pub fn files_in(folder: &Path) -> Vec<PathBuf> {
+    let entries = walkdir::WalkDir::new(folder).sort_by_file_name().into_iter().flatten();
+    entries.filter(|entry| entry.file_type().is_file()).map(walkdir::DirEntry::into_path).collect()
+}
+
+pub fn repository_path(relative: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(relative)
+}
+
 pub fn sha256(bytes: impl AsRef<[u8]>) -> String {
     hex::encode(<sha2::Sha256 as sha2::Digest>::digest(bytes))
 }

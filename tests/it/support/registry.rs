@@ -44,6 +44,17 @@ pub struct Rules {
     pub second_hop: bool,
     /// The next requests with this method get this status, one each.
     pub faults: VecDeque<(&'static str, u16)>,
+    /// What goes wrong with the next uploads, one each.
+    pub mishaps: VecDeque<Mishap>,
+}
+
+#[derive(Clone, Copy)]
+pub enum Mishap {
+    /// Its answer breaks off.
+    Cut,
+    Stall,
+    /// It arrives with a byte too many.
+    Corrupt,
 }
 
 /// Where the body of an upload has to go.
@@ -298,6 +309,15 @@ impl Contents {
     }
 
     fn take_blob(&mut self, request: &Request, repository: &str) -> Reply {
+        match self.rules.mishaps.pop_front() {
+            Some(Mishap::Cut) => return Reply { cut_after: Some(1), ..refusal(502, "UNKNOWN", "gone") },
+            Some(Mishap::Stall) => return Reply { stalls: true, ..Reply::status(201) },
+            Some(Mishap::Corrupt) => {
+                return self
+                    .take_blob(&Request { body: [&request.body[..], b"?"].concat(), ..request.clone() }, repository);
+            }
+            None => {}
+        }
         if parameter(&request.query, "state") != Some("a+b") {
             return refusal(400, "BLOB_UPLOAD_INVALID", "the address has lost its signature");
         } else if parameter(&request.query, "digest") != Some(&digest(&request.body))

@@ -23,11 +23,13 @@ pub struct Reply {
     pub body: Vec<u8>,
     /// Closes the connection after this many bytes of the body.
     pub cut_after: Option<usize>,
+    /// Then says nothing more, until the client hangs up.
+    pub stalls: bool,
 }
 
 impl Reply {
     pub fn status(status: u16) -> Self {
-        Self { status, headers: Vec::new(), body: Vec::new(), cut_after: None }
+        Self { status, headers: Vec::new(), body: Vec::new(), cut_after: None, stalls: false }
     }
 
     pub fn ok(body: impl Into<Vec<u8>>) -> Self {
@@ -109,5 +111,8 @@ fn answer(mut stream: &TcpStream, request: &Request, reply: Reply) -> std::io::R
         reply.body.len()
     );
     let length = if request.method == "HEAD" { 0 } else { reply.cut_after.unwrap_or(usize::MAX).min(reply.body.len()) };
-    stream.write_all(&[head.as_bytes(), &reply.body[..length]].concat())
+    let sent = [head.as_bytes(), &reply.body[..length]].concat();
+    // Without a body to stop in, even the head is held back.
+    stream.write_all(if reply.stalls && reply.body.is_empty() { &[] } else { &sent })?;
+    if reply.stalls { stream.read(&mut [0]).map(drop) } else { Ok(()) }
 }

@@ -42,6 +42,9 @@ fn folder() -> &'static Path {
                 .env("MXB_CACHE_DIR", "cache"),
         )
         .ok();
+        let mut command = Command::new(BINARY);
+        command.args(["fetch", "wheels.w", "--locked"]).current_dir(super::repository_path("tests/format-1"));
+        Ran::of(command.env("MXB_CACHE_DIR", folder.join("cache"))).ok();
         folder
     })
 }
