@@ -7,6 +7,7 @@ mod bundle;
 mod check;
 mod cli;
 mod cloud;
+mod destroy;
 mod image;
 mod import;
 mod lock;

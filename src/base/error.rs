@@ -110,6 +110,10 @@ pub enum Class {
     Interrupted,
     /// A server could not be reached, which may pass.
     Outage,
+    /// A server said no, with this HTTP status.
+    Refused(u16),
+    /// The bytes that came are not those that were asked for.
+    Damaged,
 }
 
 #[derive(Debug, Clone)]

@@ -12,7 +12,7 @@ use crate::image::copies;
 use crate::manifest::{Kind, NodeId};
 use crate::project::{Known, Project};
 use crate::run::job::Job;
-use crate::run::maxtext::TRAINERS;
+use crate::run::maxtext;
 use crate::source::tree::{self, Entry, Located};
 
 /// Where the files of a wheel, and of the sources that a run needs, are taken to be.
@@ -115,9 +115,8 @@ impl Installed {
     }
 
     fn find_trainer(&mut self) -> bool {
-        let in_root =
-            |root: &String| Some((root.clone(), TRAINERS.into_iter().find(|trainer| self.has(&join(root, trainer)))?));
-        self.roots.iter().find_map(in_root).map(|found| (self.root, self.trainer) = found).is_some()
+        let found = maxtext::find_trainer(&self.roots, |root, path| self.has(&join(root, path)));
+        found.map(|found| (self.root, self.trainer) = found).is_some()
     }
 
     /// The schema's files: by their path below the package, and in full. For a while it was split over two packages.

@@ -5,33 +5,17 @@ use serde_json::{Value, json};
 use super::Invocation;
 use super::arguments::Destroy;
 use super::output::lines;
-use crate::base::error::{Class, Context, Error, Result};
+use crate::base::error::{Class, Error, Result};
 use crate::base::text;
-use crate::cloud::strays::{self, Strays};
-use crate::cloud::view::View;
-use crate::cloud::{self, converge};
-use crate::error;
-use crate::image::destroy::{self, Removal};
+use crate::destroy::{self, Doomed};
 use crate::manifest::spec::Spec;
 use crate::manifest::{Kind, Manifest, NodeId};
-use crate::plan::Applied;
-use crate::project::Project;
-use crate::run::status;
-
-struct Doomed<'a> {
-    id: &'a NodeId,
-    /// Of an image.
-    removals: Vec<Removal<'a>>,
-    /// What goes, in words.
-    titles: Vec<String>,
-    /// Why an image could not be looked up. That must not keep a cluster running.
-    failure: Option<Error>,
-}
+use crate::{cloud, error};
 
 /// The nodes that are named without a glob, and all that are meant, the last to be made first.
 fn choose(manifest: &Manifest, targets: &[String]) -> Result<(Vec<NodeId>, Vec<NodeId>)> {
     let can_go = |id: &NodeId| id.kind == Kind::Image || cloud::may_be_cloud(manifest, id);
-    let found = manifest.find_all(&super::files::qualify(manifest, Kind::Image, targets))?;
+    let found = manifest.find_preferring(Kind::Image, targets)?;
     let is_spelt_out = |id: &&NodeId| targets.iter().any(|target| *target == id.to_string() || *target == id.name);
     let named = found.iter().filter(is_spelt_out).cloned().collect();
     let meant = if targets.is_empty() { manifest.graph.closure(&found) } else { found };
@@ -53,62 +37,9 @@ fn choose(manifest: &Manifest, targets: &[String]) -> Result<(Vec<NodeId>, Vec<N
     manifest.require_set(&nodes).map(|()| (named, nodes))
 }
 
-fn survey<'a>(project: &'a Project<'a>, named: &[NodeId], nodes: &'a [NodeId]) -> Result<Vec<Doomed<'a>>> {
-    let (manifest, view, mut doomed) = (project.manifest, View::new(project), Vec::<Doomed<'a>>::new());
-    let (outside, strays) = (View::outside(project), Strays::report(&view, strays::marked(&view)?));
-    let removable = |view, id: &NodeId| {
-        cloud::stages(view, id).map(|stages| cloud::removable(stages).into_iter().rev().flatten().collect::<Vec<_>>())
-    };
-    // What is inside a cluster goes with it. A claim that a pod still uses could not be deleted alone.
-    let goes = |id: &NodeId| nodes.contains(id) && removable(&outside, id).is_ok_and(|parts| !parts.is_empty());
-    let view_of = |id: &NodeId| match &manifest.node(id).spec {
-        Spec::Attachment(attachment) if !goes(&attachment.cluster) => &view,
-        _ => &outside,
-    };
-    for id in nodes {
-        if id.kind == Kind::Image {
-            let last = Applied::read(project, id).map(|applied| applied.outputs.identity.output);
-            let found = match cloud::absent_repository(&view, id).is_some() && manifest.image(id)?.load.is_empty() {
-                true => Ok(Vec::new()),
-                false => destroy::find(project, id, last).context(|| id),
-            };
-            let (failure, removals) = (found.as_ref().err().cloned(), found.unwrap_or_default());
-            doomed.push(Doomed { id, titles: removals.iter().map(ToString::to_string).collect(), removals, failure });
-            continue;
-        }
-        let own = removable(view_of(id), id).context(|| id)?;
-        let holds_data =
-            manifest.node(id).spec.identity().is_some() && matches!(id.kind, Kind::Storage | Kind::Repository);
-        let mut obstacle =
-            (holds_data && (own.iter().any(|part| part.is_protected) || !named.contains(id))).then(|| {
-                error!("it holds data")
-                    .help(format!("to delete it, set `protect = false`, and name it: `mxb destroy {id}`"))
-            });
-        let stays = |user: &&NodeId| doomed.iter().all(|gone| gone.id != *user || gone.titles.is_empty());
-        let user = manifest.graph.dependents(id).filter(stays).find(|user| cloud::stands(view_of(user), user));
-        if let Some(user) = user.map(ToString::to_string).as_deref().or(strays.on(manifest, id)) {
-            obstacle.get_or_insert(error!("{user} stands on it").help(format!("destroy {user} first, or with it")));
-        }
-        match obstacle.filter(|_| !own.is_empty()) {
-            Some(obstacle) if named.contains(id) => return Err(obstacle.within(format!("{id} cannot be destroyed"))),
-            Some(obstacle) => project.session.reporter.warn(format!("{id} stays, because {obstacle}")),
-            None => doomed.push(Doomed {
-                id,
-                removals: Vec::new(),
-                failure: None,
-                titles: own.into_iter().map(|part| part.title).collect(),
-            }),
-        }
-    }
-    Ok(doomed)
-}
-
 pub fn run(invocation: &Invocation<'_>, arguments: &Destroy) -> Result<()> {
     let (project, (named, nodes)) = (invocation.unlocked_project(), choose(invocation.manifest, &arguments.targets)?);
-    let mut doomed = survey(&project, &named, &nodes)?;
-    for Doomed { id, .. } in doomed.iter().filter(|node| !node.titles.is_empty()) {
-        status::require_unused(&project, id).context(|| id)?;
-    }
+    let mut doomed = destroy::survey(&project, &named, &nodes)?;
     let describe = |doomed: &[Doomed<'_>], prefix: &str| {
         lines(
             doomed
@@ -119,17 +50,7 @@ pub fn run(invocation: &Invocation<'_>, arguments: &Destroy) -> Result<()> {
     if !arguments.yes && doomed.iter().any(|node| !node.titles.is_empty()) {
         invocation.confirm(&format!("This deletes:\n{}", describe(&doomed, "  ")), "nothing was deleted")?;
     }
-    for Doomed { id, removals, titles, .. } in &mut doomed {
-        removals.iter().try_for_each(|removal| removal.carry_out(&project)).context(|| &id)?;
-        if id.kind != Kind::Image {
-            let kept = if titles.is_empty() { Vec::new() } else { converge::destroy(&project, id).context(|| &id)? };
-            for kept in kept {
-                project.session.reporter.warn(format!("{kept} stays, because another cluster uses it"));
-                titles.retain(|title| *title != kept);
-            }
-            Applied::forget(&project, id);
-        }
-    }
+    destroy::carry_out(&project, &mut doomed)?;
     let failures = Error::all(doomed.iter().filter_map(|node| node.failure.clone()).collect());
     if failures.is_err() && doomed.iter().all(|node| node.titles.is_empty()) {
         return failures;

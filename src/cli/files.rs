@@ -12,18 +12,10 @@ use crate::error;
 use crate::image::{self, export, sbom};
 use crate::manifest::{Kind, Manifest, NodeId, Selection};
 
-/// A bare name that several nodes share can only mean the one of `kind`.
-pub fn qualify(manifest: &Manifest, kind: Kind, targets: &[String]) -> Vec<String> {
-    let qualify = |target: &String| {
-        Some(NodeId::new(kind, target)).filter(|id| manifest.contains(id)).map_or(target.clone(), |id| id.to_string())
-    };
-    targets.iter().map(qualify).collect()
-}
-
 /// The images among `targets`. Without any, those that the default targets need.
 pub fn images(manifest: &Manifest, targets: &[String]) -> Result<Selection> {
     let is_image = |id: &NodeId| id.kind == Kind::Image;
-    let mut images = manifest.find_all(&qualify(manifest, Kind::Image, targets))?;
+    let mut images = manifest.find_preferring(Kind::Image, targets)?;
     if targets.is_empty() {
         images = manifest.graph.closure(&images);
     }
@@ -39,7 +31,7 @@ pub fn images(manifest: &Manifest, targets: &[String]) -> Result<Selection> {
 
 fn export_wheels(invocation: &Invocation<'_>, arguments: &Export) -> Result<()> {
     let (manifest, mut written) = (invocation.manifest, Vec::new());
-    let mut found = manifest.graph.closure(&manifest.find_all(&qualify(manifest, Kind::Wheels, &arguments.targets))?);
+    let mut found = manifest.graph.closure(&manifest.find_preferring(Kind::Wheels, &arguments.targets)?);
     found.retain(|id| id.kind == Kind::Wheels);
     let [id] = &found[..] else {
         let all = manifest.graph.order().iter().filter(|id| id.kind == Kind::Wheels).map(ToString::to_string);

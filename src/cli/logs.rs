@@ -12,13 +12,12 @@ use super::{output, status};
 use crate::base::error::{Class, Context, Error, Result};
 use crate::base::lines::Lines;
 use crate::base::process;
-use crate::base::secret::scrub;
 use crate::error;
 use crate::manifest::NodeId;
 use crate::project::Project;
 use crate::run::kubernetes::{self, Remote};
-use crate::run::metrics;
 use crate::run::record::{self, History, Record, State};
+use crate::run::{journal, metrics};
 
 pub fn run(invocation: &Invocation<'_>, arguments: &Logs) -> Result<()> {
     let (project, runs) =
@@ -120,14 +119,9 @@ fn read_pods(
 ) -> Result<()> {
     let (history, remote) = (History::of(project.manifest, id), Remote::new(project, id, &record.cluster)?);
     let mut print = |own, line: &[u8], _| {
-        let (prefix, ending) = match host {
-            None => (record::host_prefix(own), if line.ends_with(b"\n") { "" } else { "\n" }),
-            Some(_) => (String::new(), ""),
-        };
-        let raw = String::from_utf8_lossy(line);
-        let clean = scrub(&raw);
-        printer
-            .print(&[prefix.as_bytes(), if clean == raw { line } else { clean.as_bytes() }, ending.as_bytes()].concat())
+        let mut shown = Vec::new();
+        journal::write_line(&mut shown, host.is_none().then_some(own), line)?;
+        printer.print(&shown)
     };
     if remote.read_logs(record, host, follow, &mut print)? {
         return Ok(());
@@ -155,7 +149,7 @@ fn read_saved(
     follow: bool,
     printer: &mut Printer,
 ) -> Result<()> {
-    let (path, prefix) = (history.folder(record.attempt).join(record::LOG), host.map(record::host_prefix));
+    let (path, prefix) = (history.folder(record.attempt).join(record::LOG), host.map(journal::host_prefix));
     let (mut log, mut buffer, mut lines) =
         (File::open(&path).on_path("read", &path)?, vec![0; 64 << 10], Lines::default());
     loop {

@@ -1,5 +1,6 @@
 //! `mxb status` and `mxb cancel`.
 
+use std::collections::HashSet;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -18,9 +19,7 @@ use crate::run::verdict;
 
 /// The runs that `targets` name, without what they need. With no target, every run.
 pub fn runs(manifest: &Manifest, targets: &[String]) -> Result<Vec<NodeId>> {
-    let find =
-        |target: &String| manifest.find(&NodeId::new(Kind::Run, target).to_string()).or_else(|_| manifest.find(target));
-    let named = targets.iter().map(find).collect::<Result<Vec<_>>>()?.concat();
+    let named: HashSet<NodeId> = manifest.find_preferring(Kind::Run, targets)?.into_iter().collect();
     let is_wanted = |id: &&NodeId| id.kind == Kind::Run && (targets.is_empty() || named.contains(id));
     let runs: Vec<NodeId> = manifest.graph.order().iter().filter(is_wanted).cloned().collect();
     match runs.is_empty() {

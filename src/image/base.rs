@@ -5,7 +5,7 @@ use oci_spec::image::ImageIndex;
 
 use super::stored::{self, Stored};
 use crate::base::digest::Digest;
-use crate::base::error::{Context, Result};
+use crate::base::error::{Class, Context, Result};
 use crate::base::platform::Platform;
 use crate::base::report::Progress;
 use crate::base::text;
@@ -20,7 +20,7 @@ pub fn resolve(session: &Session<'_>, reference: &Reference, platform: Platform)
     let bytes = repository.manifest(reference.digest().or(reference.tag()).unwrap_or("latest"));
     // Docker Hub refuses a name that it does not know.
     let bytes = bytes.map_err(|error| {
-        if reference.repository().starts_with("library/") && error.to_string().contains("401") {
+        if reference.repository().starts_with("library/") && error.is(Class::Refused(401)) {
             error.help(local)
         } else {
             error

@@ -1,7 +1,7 @@
 //! Where an image's layers are when the local cache lacks them: in its base's repository, or in the shared cache.
 
 use super::{base, locking, shared};
-use crate::base::error::{Error, Result};
+use crate::base::error::{Class, Error, Result};
 use crate::base::{process, text};
 use crate::error;
 use crate::manifest::NodeId;
@@ -19,7 +19,7 @@ pub struct Origins<'a> {
 
 /// Whether a failed download means that the blob is gone or damaged, rather than out of reach.
 fn is_lost(repository: &Repository<'_>, blob: &Blob, error: &Error) -> bool {
-    error.to_string().contains("was expected") || repository.has_blob(&blob.digest).is_ok_and(|has| !has)
+    error.is(Class::Damaged) || repository.has_blob(&blob.digest).is_ok_and(|has| !has)
 }
 
 impl<'a> Origins<'a> {

@@ -11,7 +11,7 @@ use super::Built;
 use super::layer::Layer;
 use super::stored;
 use crate::base::digest::{Digest, Fields};
-use crate::base::error::Result;
+use crate::base::error::{Class, Result};
 use crate::base::report::Progress;
 use crate::base::text;
 use crate::lockfile::WheelFile;
@@ -152,9 +152,9 @@ impl<'a> Cache<'a> {
             crate::base::process::check_interrupt()?;
             session.reporter.warn(format!("the shared cache did not take the new layers: {error}"));
             // An outage passes by itself, a missing login may be made up for, and a missing role lasts.
-            if error.to_string().contains("answered 401") {
+            if error.is(Class::Refused(401)) {
                 mark = json!(session.host.now.as_second() + LOGIN_PATIENCE);
-            } else if !error.to_string().contains("answered 403") {
+            } else if !error.is(Class::Refused(403)) {
                 return Ok(());
             }
         }

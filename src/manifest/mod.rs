@@ -330,6 +330,15 @@ impl Manifest {
         }
     }
 
+    /// As [`Manifest::find_all`], for a command about one `kind`: a name that several kinds have means that one.
+    pub fn find_preferring(&self, kind: Kind, targets: &[String]) -> Result<Vec<NodeId>> {
+        let qualify = |target: &String| {
+            let id = NodeId::new(kind, target);
+            if self.contains(&id) || self.groups.contains_key(&id) { id.to_string() } else { target.clone() }
+        };
+        self.find_all(&targets.iter().map(qualify).collect::<Vec<_>>())
+    }
+
     pub fn select(&self, targets: &[String]) -> Result<Selection> {
         self.select_ids(self.find_all(targets)?)
     }

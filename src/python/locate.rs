@@ -2,7 +2,6 @@
 
 use jiff::Timestamp;
 use pep440_rs::Version;
-use reqwest::header;
 
 use super::Wheels;
 use super::listing::IndexFile;
@@ -12,7 +11,6 @@ use crate::base::report::Progress;
 use crate::error;
 use crate::lockfile::Package;
 use crate::remote::download::Expected;
-use crate::remote::http::{self, Address};
 use crate::store::Blob;
 
 /// Whether a file is known to have appeared after `date`: by its upload time, or else by a nightly's date.
@@ -100,7 +98,7 @@ impl Wheels<'_> {
         let address = file.address()?;
         if let Some(digest) = file.hash {
             let known = file.size.or_else(|| Some(self.session.store.find(digest)?.size));
-            if let Some(size) = known.map_or_else(|| self.remote_size(&address), |size| Ok(Some(size)))? {
+            if let Some(size) = known.map_or_else(|| self.session.http.size(&address), |size| Ok(Some(size)))? {
                 return Ok(Blob { digest, size });
             }
         }
@@ -113,22 +111,5 @@ impl Wheels<'_> {
             ),
         };
         self.session.download(&address, Expected { digest: file.hash, size: None }, &progress)
-    }
-
-    /// Asks for one byte, since a signed address may refuse HEAD.
-    fn remote_size(&self, address: &Address) -> Result<Option<u64>> {
-        let http = &self.session.http;
-        http.retry(|| {
-            let response = http::send(http.get(address)?.header(header::RANGE, "bytes=0-0"))?;
-            let total = response
-                .headers()
-                .get(header::CONTENT_RANGE)
-                .and_then(|range| range.to_str().ok()?.rsplit_once('/')?.1.parse().ok());
-            Ok(match response.status().as_u16() {
-                206 => response.bytes().ok().and(total),
-                200 => response.content_length(),
-                _ => None,
-            })
-        })
     }
 }

@@ -9,7 +9,7 @@ use reqwest::{StatusCode, header};
 
 use super::http::{self, Address, Attempt, Failure, Http};
 use crate::base::digest::{Digest, Hashing};
-use crate::base::error::{Context, Error, Result};
+use crate::base::error::{Class, Context, Error, Result};
 use crate::base::process;
 use crate::base::report::Progress;
 use crate::error;
@@ -33,7 +33,7 @@ impl Expected {
         let expected = self.digest.filter(|expected| *expected != found)?;
         Some(error!("its hash is {found}, where {expected} was expected").help(
             "the file has changed or is damaged where it is served; if you trust the change, accept it with `mxb lock --upgrade NAME`",
-        ))
+        ).class(Class::Damaged))
     }
 }
 

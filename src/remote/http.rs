@@ -212,12 +212,30 @@ impl Http {
         }
     }
 
-    /// Whether a file is served. It asks for one byte, since a signed address may refuse HEAD.
+    /// Asks for one byte, since a signed address may refuse HEAD.
+    fn probe(&self, address: &Address) -> Attempt<Response> {
+        send(self.get(address)?.header(header::RANGE, "bytes=0-0"))
+    }
+
+    /// The size of a file, if its server says.
+    pub fn size(&self, address: &Address) -> Result<Option<u64>> {
+        self.retry(|| {
+            let response = self.probe(address)?;
+            let range = response.headers().get(header::CONTENT_RANGE);
+            let total = range.and_then(|range| range.to_str().ok()?.rsplit_once('/')?.1.parse().ok());
+            Ok(match response.status() {
+                StatusCode::PARTIAL_CONTENT => response.bytes().ok().and(total),
+                StatusCode::OK => response.content_length(),
+                _ => None,
+            })
+        })
+    }
+
     pub fn exists(&self, address: &Address) -> Result<bool> {
         if address.url.scheme() == "file" {
             return Ok(address.url.to_file_path().is_ok_and(|path| path.exists()));
         }
-        let attempt = || match send(self.get(address)?.header(header::RANGE, "bytes=0-0"))?.status() {
+        let attempt = || match self.probe(address)?.status() {
             StatusCode::NOT_FOUND | StatusCode::GONE => Ok(false),
             status if status.is_success() => Ok(true),
             status => Err(refusal(status).into()),
@@ -310,7 +328,7 @@ pub fn authorize(request: RequestBuilder, value: Option<&Secret>) -> RequestBuil
 }
 
 pub fn refusal(status: StatusCode) -> Error {
-    let error = error!("the server answered {status}");
+    let error = error!("the server answered {status}").class(Class::Refused(status.as_u16()));
     match status {
         StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => error.help(
             "give a login: for an index, set MXB_INDEX_<NAME>_USERNAME and MXB_INDEX_<NAME>_PASSWORD; for any host, add it to ~/.netrc",

@@ -197,7 +197,9 @@ impl Answer {
             }
             _ => "check the run's and the cluster's settings against `mxb render`",
         };
-        error!("the cluster answered {}: {}", self.status, text::shorten(word(&self.body["message"]), 1500)).help(help)
+        error!("the cluster answered {}: {}", self.status, text::shorten(word(&self.body["message"]), 1500))
+            .help(help)
+            .class(Class::Refused(self.status.as_u16()))
     }
 
     /// The body of a success, or nothing for the status `absent`.

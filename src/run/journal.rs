@@ -43,6 +43,21 @@ pub fn excerpt<'a>(lines: impl IntoIterator<Item = &'a str>) -> String {
     if lines.is_empty() { lines } else { format!(", after printing:{lines}") }
 }
 
+/// What starts a line of a log that holds several hosts.
+pub fn host_prefix(host: u32) -> String {
+    format!("[{host}] ")
+}
+
+/// Writes a line as a log holds it: without secrets, and with its `host` if the log holds several. Returns its text.
+pub fn write_line(log: &mut impl Write, host: Option<u32>, bytes: &[u8]) -> std::io::Result<String> {
+    let (raw, prefix) = (String::from_utf8_lossy(bytes), host.map(host_prefix).unwrap_or_default());
+    let (clean, ending) = (scrub(&raw), if host.is_none() || bytes.ends_with(b"\n") { "" } else { "\n" });
+    for part in [prefix.as_bytes(), if clean == raw { bytes } else { clean.as_bytes() }, ending.as_bytes()] {
+        log.write_all(part)?;
+    }
+    Ok(clean.trim_end_matches(['\n', '\r']).to_owned())
+}
+
 /// The name of the step that a line announces.
 pub fn step_of(line: &str) -> Option<&str> {
     Some(line.split_once("mxb: step ")?.1.split_once(": ")?.1)
@@ -79,16 +94,9 @@ impl<'a> Journal<'a> {
 
     /// `time` is when the line was printed, if that is not now.
     pub fn line(&mut self, host: u32, bytes: &[u8], time: Option<Timestamp>) -> Result<()> {
-        let raw = String::from_utf8_lossy(bytes);
-        let clean = scrub(&raw);
-        let (prefix, ending) = match self.is_shared {
-            true => (record::host_prefix(host), if bytes.ends_with(b"\n") { "" } else { "\n" }),
-            false => (String::new(), ""),
-        };
-        for part in [prefix.as_bytes(), if clean == raw { bytes } else { clean.as_bytes() }, ending.as_bytes()] {
-            self.log.write_all(part).context(|| "cannot write the log")?;
-        }
-        let line = clean.trim_end_matches(['\n', '\r']);
+        let named = self.is_shared.then_some(host);
+        let line = write_line(&mut self.log, named, bytes).context(|| "cannot write the log")?;
+        let (line, prefix) = (line.as_str(), named.map(host_prefix).unwrap_or_default());
         self.reporter.inspect(|reporter| reporter.output(&self.origin, &format!("{prefix}{line}")));
         // Every host prints each step, and a logger with two handlers prints it twice.
         let step = Some(line).filter(|_| host == 0).and_then(Step::parse);

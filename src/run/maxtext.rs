@@ -12,6 +12,11 @@ use crate::manifest::spec::MaxText;
 pub const TRAINERS: [&str; 2] = ["maxtext/trainers/pre_train/train.py", "MaxText/train.py"];
 const CONFIGS: [&str; 2] = ["maxtext/configs/base.yml", "MaxText/configs/base.yml"];
 
+/// The first of `roots` that holds a trainer, and which one. `has` is given a root, and a path below it.
+pub fn find_trainer(roots: &[String], has: impl Fn(&str, &str) -> bool) -> Option<(String, &'static str)> {
+    roots.iter().find_map(|root| Some((root.clone(), TRAINERS.into_iter().find(|trainer| has(root, trainer))?)))
+}
+
 /// One copy of MaxText. Its paths are as the run sees them.
 pub struct Layout {
     /// What has to be on Python's path.
@@ -25,16 +30,13 @@ pub struct Layout {
 impl Layout {
     /// The first of `roots` that holds a trainer. `locate` says where a file can be read on this machine, if it exists.
     pub fn find(roots: &[String], locate: impl Fn(&str) -> Option<PathBuf>) -> Option<Self> {
-        roots.iter().find_map(|root| {
-            let inside = |path: &str| format!("{}/{path}", root.trim_end_matches('/'));
-            let (trainer, file) =
-                TRAINERS.into_iter().find_map(|trainer| Some((trainer, locate(&inside(trainer))?)))?;
-            let source = std::fs::read_to_string(file).unwrap_or_default();
-            let is_module = trainer == TRAINERS[0]
-                || ["from MaxText", "import MaxText", "from maxtext"].iter().any(|import| source.contains(import));
-            let config = CONFIGS.map(inside).into_iter().find(|config| locate(config).is_some());
-            Some(Self { root: root.clone(), trainer, is_module, config })
-        })
+        let inside = |root: &str, path: &str| format!("{}/{path}", root.trim_end_matches('/'));
+        let (root, trainer) = find_trainer(roots, |root, path| locate(&inside(root, path)).is_some())?;
+        let source = std::fs::read_to_string(locate(&inside(&root, trainer))?).unwrap_or_default();
+        let is_module = trainer == TRAINERS[0]
+            || ["from MaxText", "import MaxText", "from maxtext"].iter().any(|import| source.contains(import));
+        let config = CONFIGS.into_iter().map(|path| inside(&root, path)).find(|config| locate(config).is_some());
+        Some(Self { root, trainer, is_module, config })
     }
 
     /// What follows the interpreter, up to the settings.

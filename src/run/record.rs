@@ -96,11 +96,6 @@ pub enum Submission {
     Cancelling,
 }
 
-/// What starts a line of a log that holds several hosts.
-pub fn host_prefix(host: u32) -> String {
-    format!("[{host}] ")
-}
-
 impl Display for State {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.pad(&format!("{self:?}").to_lowercase())

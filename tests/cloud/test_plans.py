@@ -38,6 +38,13 @@ class Plans(Case):
         self.edit("27000", "9000")
         self.refuses("apply", "--yes", "--allow-delete", says=["its data lost", "protect = false"])
 
+    def test_independent_resources_are_made_side_by_side(self):
+        self.write(NETWORK + NETWORK.replace("network.net", "network.other"))
+        self.server.latency = 0.1
+        self.mxb("apply", "--yes")
+        made = [change["path"].rsplit("/", 1)[1] for change in self.server.changes if change["api"] == "compute"]
+        self.assertEqual(made[:2], ["networks", "networks"])
+
     def test_replacing_needs_its_own_consent(self):
         self.write(NETWORK + "mtu = 1500")
         self.converge()

@@ -80,6 +80,35 @@ fn without_a_terminal_progress_is_plain_lines_on_stderr() {
 }
 
 #[test]
+fn a_terminal_gets_colour_unless_no_color_is_set() {
+    use rustix::pty;
+    let project = Project::new("run.a.comand = 'true'");
+    let has_colour = |no_color: &str| {
+        let screen = pty::openpt(pty::OpenptFlags::RDWR | pty::OpenptFlags::NOCTTY).unwrap();
+        pty::unlockpt(&screen).unwrap();
+        let name = pty::ptsname(&screen, Vec::new()).unwrap();
+        let terminal = std::fs::File::options().write(true).open(name.to_str().unwrap()).unwrap();
+        project.command(&["plan"]).env("NO_COLOR", no_color).stderr(terminal).status().unwrap();
+        let mut shown = Vec::new();
+        // A terminal that has been closed ends with an error.
+        std::io::Read::read_to_end(&mut std::fs::File::from(screen), &mut shown).unwrap_err();
+        assert!(String::from_utf8_lossy(&shown).contains("comand"));
+        shown.contains(&0x1b)
+    };
+    assert_eq!((has_colour(""), has_colour("1")), (true, false));
+}
+
+#[test]
+fn a_saved_plan_is_refused_once_the_lock_has_moved() {
+    let project = Project::new("wheels.w = { python = '3.12', requirements = ['one'] }");
+    project.index.add(&Wheel::new("one", "1"));
+    project.mxb("plan --out saved").ok();
+    project.index.add(&Wheel::new("one", "2"));
+    project.mxb("lock --upgrade").ok();
+    project.mxb("apply --plan saved").exits(1).says(&["stale", "the lock"]);
+}
+
+#[test]
 fn a_closed_pipe_is_no_error() {
     let (reader, writer) = std::io::pipe().unwrap();
     drop(reader);

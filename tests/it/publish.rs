@@ -359,3 +359,14 @@ fn a_bill_of_materials_lists_wheels_and_debian_packages_and_pushes_nothing() {
     assert_eq!(find(&spdx["relationships"], "relationshipType", "DEPENDS_ON")["relatedSpdxElement"], low["SPDXID"]);
     assert!(registry.take_uploads().is_empty());
 }
+
+#[test]
+fn doctor_finds_a_registry_that_refuses_and_an_engine_that_is_missing() {
+    let (registry, mut project) = simple();
+    project.set_env("DOCKER_HOST", format!("unix://{}", project.outside("docker.sock").display()));
+    project.mxb("doctor").ok().prints(&["takes pushes", "not needed"]);
+    registry.change(|contents| contents.rules.login = Some("user:password".to_owned()));
+    project.edit("push =", "load = 'app'\npush =");
+    let checks = project.mxb("doctor --json").exits(1).says(&["docker login", "docker.sock"]).json()["checks"].clone();
+    assert_eq!([&checks[0]["status"], &checks[1]["status"]], ["failed", "failed"]);
+}

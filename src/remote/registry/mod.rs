@@ -15,7 +15,7 @@ use url::Url;
 use super::download::{self, Expected};
 use super::http::{self, Attempt, Document, Failure, Http};
 use crate::base::digest::Digest;
-use crate::base::error::{Context, Error, Result};
+use crate::base::error::{Class, Context, Error, Result};
 use crate::base::host::Host;
 use crate::base::pool::locked;
 use crate::base::report::Progress;
@@ -164,7 +164,7 @@ impl Repository<'_> {
             _ if status == StatusCode::METHOD_NOT_ALLOWED => "this registry has that switched off; ask its operator".to_owned(),
             _ => "check the name, then run the command again".to_owned(),
         };
-        error!("{host} answered {status}{said}").help(help)
+        error!("{host} answered {status}{said}").help(help).class(Class::Refused(status.as_u16()))
     }
 
     fn refuse(&self, response: Response, writing: bool) -> Failure {

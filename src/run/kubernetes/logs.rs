@@ -164,9 +164,7 @@ impl<'a> Streams<'a> {
                     }
                     cursor.failures += u32::from(open.is_last && ended.is_err());
                     (cursor.is_done, cursor.was_closed) = (is_whole, ended.is_ok());
-                    if let Some(error) =
-                        ended.err().filter(|error| cursor.is_over() || error.to_string().contains("403"))
-                    {
+                    if let Some(error) = ended.err().filter(|error| cursor.is_over() || error.is(Class::Refused(403))) {
                         self.remote
                             .project
                             .session
