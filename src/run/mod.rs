@@ -6,7 +6,7 @@ pub mod docker;
 pub mod environment;
 pub mod isolate;
 pub mod job;
-mod journal;
+pub mod journal;
 pub mod kubernetes;
 mod launch;
 pub mod local;

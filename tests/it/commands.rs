@@ -101,9 +101,9 @@ fn a_terminal_gets_colour_unless_no_color_is_set() {
 #[test]
 fn a_saved_plan_is_refused_once_the_lock_has_moved() {
     let project = Project::new("wheels.w = { python = '3.12', requirements = ['one'] }");
-    project.index.add(&Wheel::new("one", "1"));
+    project.index.add(Wheel::new("one", "1"));
     project.mxb("plan --out saved").ok();
-    project.index.add(&Wheel::new("one", "2"));
+    project.index.add(Wheel::new("one", "2"));
     project.mxb("lock --upgrade").ok();
     project.mxb("apply --plan saved").exits(1).says(&["stale", "the lock"]);
 }
