@@ -27,6 +27,10 @@ mod store;
 mod upstream;
 mod verify;
 
+/// A large plan is mostly small allocations.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 fn main() -> std::process::ExitCode {
     cli::main()
 }

@@ -83,7 +83,7 @@ impl From<Digest> for Identity {
 pub struct Known<'a> {
     pub identities: &'a (dyn Fn(&NodeId) -> Option<Identity> + Sync),
     /// The inputs of nodes that are still to be built.
-    pub foreseen: Option<&'a HashMap<NodeId, Digest>>,
+    pub foreseen: Option<&'a foldhash::HashMap<NodeId, Digest>>,
     /// Whether `inputs` lacks a dependency.
     pub is_blind: bool,
     /// The labels that could not be filled in, and the node that each waits for.

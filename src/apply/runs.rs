@@ -134,7 +134,7 @@ impl Applier<'_> {
         let fresh = Record::new(project, &job, key, step.inputs, step.fields)?;
         let before = fresh.attempt;
         let ended = match (step.decision.take(), detach) {
-            (Some(decision), _) => remote()?.execute(&job, decision, fresh, known, detach.is_some()),
+            (Some(decision), _) => remote()?.execute(&job, *decision, fresh, known, detach.is_some()),
             (None, Some(arguments)) => {
                 drop(lock);
                 detach::start(project, &job, arguments, rerun)

@@ -179,17 +179,6 @@ impl Fields {
         self.0.remove(label);
     }
 
-    pub fn without_group(&self, group: &str) -> Self {
-        let is_kept = |label: &str| label.split_once('/').is_none_or(|(own, _)| own != group);
-        Self(
-            self.0
-                .iter()
-                .filter(|(label, _)| is_kept(label))
-                .map(|(label, field)| (label.clone(), field.clone()))
-                .collect(),
-        )
-    }
-
     pub fn extend(&mut self, other: Fields) -> &mut Self {
         self.0.extend(other.0);
         self
@@ -197,13 +186,23 @@ impl Fields {
 
     /// SHA-256 over `recipe` (a kind and its version) and each field, every part prefixed by its length as 8 little-endian bytes.
     pub fn key(&self, recipe: &str) -> Digest {
+        Self::hash(recipe, self.0.iter())
+    }
+
+    /// The key that these would have without the labels of `group`, and with `over` laid over them.
+    pub fn key_with(&self, recipe: &str, group: &str, over: &Fields) -> Digest {
+        let kept = self.0.iter().filter(|(label, _)| label.split_once('/').is_none_or(|(own, _)| own != group));
+        Self::hash(recipe, kept.chain(&over.0).collect::<BTreeMap<_, _>>().into_iter())
+    }
+
+    fn hash<'a>(recipe: &str, fields: impl Iterator<Item = (&'a String, &'a Field)>) -> Digest {
         let mut hasher = Sha256::new();
         let mut part = |bytes: &[u8]| {
             hasher.update((bytes.len() as u64).to_le_bytes());
             hasher.update(bytes);
         };
         part(recipe.as_bytes());
-        for (label, Field(shown, content)) in &self.0 {
+        for (label, Field(shown, content)) in fields {
             part(label.as_bytes());
             part(shown.as_bytes());
             part(content.as_ref().map_or(&[], |digest| digest.bytes()));

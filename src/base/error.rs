@@ -134,11 +134,13 @@ impl Error {
         Self(Box::new(Details { message: message.into(), ..Details::default() }))
     }
 
-    /// For a file of a later format than `known`. Such a file names the first version of `mxb` that reads it.
-    pub fn newer_format(format: u64, known: u32, version: Option<&str>) -> Self {
+    /// Refuses a stored file of a later format than `known`. Such a file names the first version of `mxb` that reads it.
+    pub fn refuse_newer(file: &serde_json::Value, known: u32) -> Result<()> {
+        let Some(format) = file["format"].as_u64().filter(|format| *format > known.into()) else { return Ok(()) };
+        let version = file["requires-mxb"].as_str().or(file["writer"].as_str());
         let help =
             version.map_or("install a newer mxb".to_owned(), |version| format!("install mxb {version} or later"));
-        Self::new(format!("it has format {format}, and this mxb reads format {known}")).help(help)
+        Err(Self::new(format!("it has format {format}, and this mxb reads format {known}")).help(help))
     }
 
     pub fn interrupted() -> Self {

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use rustix::process::{Pid, Signal};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
-use super::error::{Context, Error, Result};
+use super::error::{Class, Context, Error, Result};
 use super::pool::locked;
 use crate::error;
 
@@ -202,6 +202,35 @@ pub fn output(command: &mut Command) -> Result<Output> {
 /// Runs a helper that must succeed, and returns its standard output. A failure carries the end of what it printed.
 pub fn succeed(command: &mut Command) -> Result<String> {
     let output = output(command)?;
+    conclude(command, &output)
+}
+
+/// As [`succeed`], for a helper that talks to a server. It is killed once it has printed nothing for `patience`.
+pub fn succeed_within(command: &mut Command, patience: Duration) -> Result<String> {
+    let files = [tempfile::NamedTempFile::new()?, tempfile::NamedTempFile::new()?];
+    let mut running =
+        Running::start(command.stdin(Stdio::null()).stdout(files[0].reopen()?).stderr(files[1].reopen()?))?;
+    let (mut printed, mut heard) = (0, Instant::now());
+    while running.child.try_wait()?.is_none() {
+        let length = files[0].as_file().metadata()?.len() + files[1].as_file().metadata()?.len();
+        if std::mem::replace(&mut printed, length) != length {
+            heard = Instant::now();
+        } else if heard.elapsed() > patience {
+            return Err(error!("it was silent for {} s", patience.as_secs()).class(Class::Outage));
+        }
+        pause(Duration::from_millis(5))?;
+    }
+    let (status, [stdout, stderr]) = (running.wait()?, files.map(std::fs::read));
+    // A line that is drawn again and again is a progress meter.
+    let stderr = stderr?
+        .split_inclusive(|byte| *byte == b'\n')
+        .filter(|line| !line.trim_ascii_end().contains(&b'\r'))
+        .collect::<Vec<_>>()
+        .concat();
+    check_interrupt().and_then(|()| conclude(command, &Output { status, stdout: stdout?, stderr }))
+}
+
+fn conclude(command: &Command, output: &Output) -> Result<String> {
     if output.status.success() {
         return Ok(String::from_utf8_lossy(&output.stdout).into_owned());
     }

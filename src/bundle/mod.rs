@@ -74,13 +74,7 @@ impl Inputs {
 impl Contents {
     fn parse(bytes: &[u8]) -> Result<Self> {
         let value: serde_json::Value = serde_json::from_slice(bytes).context(|| "its list of contents is damaged")?;
-        if let Some(format) = value["format"].as_u64().filter(|format| *format > FORMAT.into()) {
-            return Err(Error::newer_format(
-                format,
-                FORMAT,
-                value["requires-mxb"].as_str().or(value["writer"].as_str()),
-            ));
-        }
+        Error::refuse_newer(&value, FORMAT)?;
         let this: Self = serde_json::from_value(value).context(|| "its list of contents is damaged")?;
         if !text::is_safe_path(&this.manifest) {
             bail!("it names the unsafe path `{}`", this.manifest.escape_debug());

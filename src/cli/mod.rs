@@ -29,6 +29,7 @@ mod verify;
 mod why;
 
 use std::io::IsTerminal;
+use std::mem::ManuallyDrop;
 use std::process::ExitCode;
 
 use clap::FromArgMatches;
@@ -39,9 +40,10 @@ use crate::base::process;
 use crate::base::report::{Reporter, Style};
 use crate::error;
 use crate::lockfile::Lock;
-use crate::manifest::{Manifest, Request, Selection};
+use crate::manifest::{Manifest, Request, STATE_FOLDER, Selection};
 use crate::project::Project;
 use crate::python::Tools;
+use crate::run::successes::Successes;
 use crate::session::Session;
 use arguments::{Arguments, Command, Global};
 use output::Output;
@@ -163,7 +165,14 @@ fn in_project(
     let upgrade = if let Command::Lock(lock) = &arguments.command { lock.upgrade.as_deref() } else { None };
     let fetch = |lockfile: &std::path::Path, recipe: &_| crate::recipes::fetch(session, lockfile, recipe, upgrade);
     let request = Request { host: &session.host, vars: &global.vars, fetch: &fetch, with_facts: false };
-    let mut manifest = Manifest::load(&Manifest::locate(global.file.as_deref(), &session.host)?, &request)?;
+    let path = Manifest::locate(global.file.as_deref(), &session.host)?;
+    let load = || Manifest::load(&path, &request);
+    let (successes, manifest) = match arguments.command {
+        Command::Plan(_) => Successes::read_during(&path.with_file_name(STATE_FOLDER), load),
+        _ => (Successes::default(), load()),
+    };
+    // The process ends with the command, and freeing a large graph piece by piece would be a tenth of its plan.
+    let (successes, mut manifest) = (ManuallyDrop::new(successes), ManuallyDrop::new(manifest?));
     if let Some((targets, cluster)) = arguments.command.moved() {
         let runs = match arguments.command {
             Command::Plan(_) | Command::Apply(_) | Command::Check(_) | Command::Render(_) => {
@@ -190,7 +199,7 @@ fn in_project(
         | Command::Man => {}
         Command::Bundle(arguments) => bundle::write(&invocation, arguments)?,
         Command::Verify(arguments) => verify::run(&invocation, arguments)?,
-        Command::Plan(arguments) => return steps::plan(&invocation, arguments),
+        Command::Plan(arguments) => return steps::plan(&invocation, arguments, &successes),
         Command::Lock(arguments) => lock::run(&invocation, arguments)?,
         Command::Apply(arguments) => steps::apply(&invocation, arguments, saved)?,
         Command::Check(arguments) => check::run(&invocation, arguments)?,

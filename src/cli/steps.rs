@@ -1,6 +1,7 @@
 //! `mxb plan` and `mxb apply`.
 
 use std::ffi::OsString;
+use std::mem::ManuallyDrop;
 use std::process::ExitCode;
 
 use serde_json::{Value, json};
@@ -16,7 +17,8 @@ use crate::base::text;
 use crate::check::Finding;
 use crate::manifest::{Kind, NodeId, Selection};
 use crate::plan::outputs::Outputs;
-use crate::plan::{self, Action, Step};
+use crate::plan::{self, Action, Intent, Step};
+use crate::run::successes::Successes;
 
 const WORK_TO_DO_EXIT: u8 = 3;
 /// `--json` has them all.
@@ -52,11 +54,12 @@ fn tally<T: PartialEq>(items: impl Iterator<Item = T> + Clone, labels: &[(T, &st
         .join(", ")
 }
 
-pub fn plan(invocation: &Invocation<'_>, arguments: &Plan) -> Result<ExitCode> {
+pub fn plan(invocation: &Invocation<'_>, arguments: &Plan, successes: &Successes) -> Result<ExitCode> {
     let selection = invocation.manifest.select(&arguments.placed.targets)?;
     let project = invocation.project(&selection)?;
     apply::bring_sources(&project, &selection)?;
-    let steps = plan::plan(&project, &selection, arguments.rerun)?;
+    let intent = Intent { rerun: arguments.rerun, is_brief: !invocation.output.json, ..Intent::default() };
+    let steps = ManuallyDrop::new(plan::plan(&project, &selection, Intent { successes: Some(successes), ..intent })?);
     check::require(&project, steps.iter().filter(|step| step.starts_a_run()).map(|step| &step.id))?;
     for (step, objection) in steps.iter().filter_map(|step| Some((step, step.objection.clone()?))) {
         objection
@@ -118,7 +121,10 @@ fn carry_out(
     let mut project = invocation.project_with(selection, arguments.keep_going)?;
     apply::bring_sources(&project, selection)?;
     if let Some(saved) = saved {
-        saved.hold(project.manifest, &plan::plan(&project, selection, arguments.rerun)?)?;
+        saved.hold(
+            project.manifest,
+            &plan::plan(&project, selection, Intent { rerun: arguments.rerun, ..Intent::default() })?,
+        )?;
     }
     let mut rehearsal = apply::rehearse(&project, selection, arguments.rerun)?;
     let starting = rehearsal.starting.iter().filter(|id| !project.unusable.contains_key(id) && !arguments.background);

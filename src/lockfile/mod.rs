@@ -11,7 +11,7 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use crate::base::digest::Digest;
-use crate::base::error::{Error, Place, Result, SourceFile};
+use crate::base::error::{Context, Error, Place, Result, SourceFile};
 use crate::base::platform::Platform;
 use crate::base::text;
 use crate::error;
@@ -282,15 +282,7 @@ impl Lock {
         }
         let file = SourceFile::new(path, &path.display().to_string(), text::read(path)?);
         let remedy = "restore it from git, or delete it and run `mxb lock` to resolve everything again";
-        let newer = || {
-            let head: toml::Table = file.text().parse().ok()?;
-            let format =
-                u64::try_from(head.get("format")?.as_integer()?).ok().filter(|format| *format > FORMAT.into())?;
-            Some(
-                Error::newer_format(format, FORMAT, head.get("requires-mxb").and_then(toml::Value::as_str))
-                    .within(path.display()),
-            )
-        };
+        let newer = || Error::refuse_newer(&toml::from_str(file.text()).ok()?, FORMAT).context(|| path.display()).err();
         let stored: Self = toml::from_str(file.text()).map_err(|problem| match newer() {
             Some(error) => error,
             _ if problem.message().starts_with("unknown field") => {

@@ -3,10 +3,8 @@
 //! Storage that `mxb` derives a claim for gets a node `storage.<name>.<cluster>` on each cluster where a run mounts it.
 //! So the storage and the cluster need not wait for each other.
 
-use std::collections::BTreeMap;
-
 use super::id::{Kind, NodeId};
-use super::nodes::Node;
+use super::node::{Node, Nodes};
 use super::spec::{Attachment, Cluster, Identity, Mount, Product, Spec, check_name};
 use crate::base::accelerator::Fabric;
 use crate::base::error::{Error, Placed};
@@ -40,7 +38,7 @@ impl Node {
 }
 
 /// Checks what only shows between nodes, and gives each storage its claim.
-pub fn complete(nodes: &mut BTreeMap<NodeId, Node>, is_named: bool, errors: &mut Vec<Error>) {
+pub fn complete(nodes: &mut Nodes, is_named: bool, errors: &mut Vec<Error>) {
     let is_managed = |node: &&Node| node.spec.identity().is_some_and(|identity| !identity.existing);
     if let Some(node) = nodes.values().find(is_managed).filter(|_| !is_named) {
         let error = error!("{} is marked as ours with the project's name, and there is none", node.id).at(&node.place);
@@ -108,7 +106,7 @@ pub fn complete(nodes: &mut BTreeMap<NodeId, Node>, is_named: bool, errors: &mut
 }
 
 /// Makes each run depend on the attachments of its mounts, on the cluster that it has now.
-pub fn attach(nodes: &mut BTreeMap<NodeId, Node>) {
+pub fn attach(nodes: &mut Nodes) {
     let mut wanted = Vec::new();
     for node in nodes.values() {
         let Spec::Run(run) = &node.spec else { continue };

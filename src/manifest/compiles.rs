@@ -1,16 +1,14 @@
 //! A run with `compile` waits for a node `compile.<name>`, which needs the run's wheels and sources but not its image.
 
-use std::collections::BTreeMap;
-
 use super::id::{Kind, NodeId};
-use super::nodes::Node;
+use super::node::{Node, Nodes};
 use super::spec::{Cluster, Compile, RunSpec, Spec};
 use crate::base::accelerator::Hardware;
 use crate::base::error::{Error, Place, Placed};
 use crate::error;
 
 /// Makes these nodes anew, for the clusters that the runs have now. Returns why a run gets none.
-pub fn attach(nodes: &mut BTreeMap<NodeId, Node>) -> Vec<Error> {
+pub fn attach(nodes: &mut Nodes) -> Vec<Error> {
     nodes.retain(|id, _| id.kind != Kind::Compile);
     nodes.values_mut().for_each(|node| node.dependencies.retain(|other| other.kind != Kind::Compile));
     let made = nodes.values().filter_map(|node| match &node.spec {
@@ -27,7 +25,7 @@ pub fn attach(nodes: &mut BTreeMap<NodeId, Node>) -> Vec<Error> {
     errors
 }
 
-fn of(nodes: &BTreeMap<NodeId, Node>, node: &Node, run: &RunSpec, place: &Place) -> Result<Option<Node>, Error> {
+fn of(nodes: &Nodes, node: &Node, run: &RunSpec, place: &Place) -> Result<Option<Node>, Error> {
     let cluster = if let Cluster::Declared(id) = &*run.cluster { nodes.get(id) } else { None };
     let scheduling = match cluster.map(|cluster| &cluster.spec) {
         Some(Spec::Cluster(cluster)) => run.scheduling.over(&cluster.scheduling),

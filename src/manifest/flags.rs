@@ -1,12 +1,9 @@
 //! `[xla-flags]`: named groups of flags. In a list, a word that starts with `--` is a flag, and any other names a group.
 
-use std::collections::BTreeMap;
-
 use indexmap::IndexMap;
 
-use super::id::NodeId;
 use super::interpolate::Scope;
-use super::nodes::Node;
+use super::node::Nodes;
 use super::reader::{Findings, Item};
 use super::spec::Spec;
 use super::value::{Value, canonical};
@@ -36,7 +33,7 @@ pub fn read(section: Option<&Value>, vars: &Vars, project: &str, errors: &mut Ve
 }
 
 /// Puts each group's flags in place of its name, in every run.
-pub fn resolve(nodes: &mut BTreeMap<NodeId, Node>, groups: &Groups, errors: &mut Vec<Error>) {
+pub fn resolve(nodes: &mut Nodes, groups: &Groups, errors: &mut Vec<Error>) {
     for node in nodes.values_mut() {
         let Spec::Run(run) = &mut node.spec else { continue };
         let mut expansion = Expansion { groups, flags: Vec::new(), words: 0, unset: None };

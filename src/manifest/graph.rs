@@ -1,6 +1,6 @@
 //! The dependency graph. Nothing here recurses, so a long chain cannot overflow the stack.
 
-use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 
 use petgraph::Direction;
 use petgraph::algo::{kosaraju_scc, toposort};
@@ -8,7 +8,7 @@ use petgraph::graph::{DiGraph, NodeIndex};
 use petgraph::visit::{Dfs, Reversed};
 
 use super::id::NodeId;
-use super::nodes::Node;
+use super::node::Nodes;
 use crate::base::error::Error;
 use crate::error;
 
@@ -16,15 +16,16 @@ use crate::error;
 #[derive(Debug)]
 pub struct Graph {
     graph: DiGraph<NodeId, ()>,
-    indexes: HashMap<NodeId, NodeIndex>,
+    indexes: foldhash::HashMap<NodeId, NodeIndex>,
     /// Dependencies first; otherwise by kind and name. Empty if there is a cycle.
     order: Vec<NodeId>,
 }
 
 impl Graph {
-    pub(super) fn new(nodes: &BTreeMap<NodeId, Node>, errors: &mut Vec<Error>) -> Self {
+    pub(super) fn new(nodes: &mut Nodes, errors: &mut Vec<Error>) -> Self {
+        nodes.sort_unstable_keys();
         let mut graph = DiGraph::new();
-        let indexes: HashMap<NodeId, NodeIndex> =
+        let indexes: foldhash::HashMap<NodeId, NodeIndex> =
             nodes.keys().map(|id| (id.clone(), graph.add_node(id.clone()))).collect();
         for node in nodes.values() {
             let mut sources: Vec<NodeIndex> =
@@ -59,7 +60,7 @@ impl Graph {
     }
 
     /// The shortest cycle through the first node of a strongly connected component.
-    fn cycle(&self, component: &[NodeIndex], nodes: &BTreeMap<NodeId, Node>) -> Option<Error> {
+    fn cycle(&self, component: &[NodeIndex], nodes: &Nodes) -> Option<Error> {
         let (start, members) = (*component.iter().min()?, component.iter().collect::<HashSet<_>>());
         let (mut came_from, mut queue) = (HashMap::new(), VecDeque::from([start]));
         while let Some(index) = queue.pop_front() {

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use super::id::{Kind, NodeId};
-use super::nodes::{Builder, Node};
+use super::node::{Node, Nodes};
+use super::nodes::Builder;
 use super::spec::Spec;
 use super::targets::{Names, is_pattern};
 use crate::base::error::{Error, Placed};
@@ -28,7 +29,7 @@ pub fn resolve(builder: &mut Builder<'_>) {
         }
     }
     let dangling = |node: &Node| {
-        node.dependencies.iter().filter(|other| !names.nodes.contains_key(other)).cloned().collect::<Vec<_>>()
+        node.dependencies.iter().filter(|other| !names.nodes.contains_key(&other.value)).cloned().collect::<Vec<_>>()
     };
     let mut dangling: Vec<Placed<NodeId>> = names.nodes.values().flat_map(dangling).collect();
     dangling.dedup_by(|a, b| a.value == b.value && a.place.span == b.place.span);
@@ -67,7 +68,7 @@ pub fn confine(builder: &mut Builder<'_>) {
         let is_yours = |other: &&Placed<NodeId>| {
             !matches!(other.kind, Kind::Cluster | Kind::Network)
                 && !builder.borrowed.contains(other)
-                && builder.nodes.contains_key(other)
+                && builder.nodes.contains_key(&other.value)
         };
         for other in node.dependencies.iter().filter(|other| other.place.is_borrowed()).filter(is_yours) {
             builder
@@ -79,7 +80,7 @@ pub fn confine(builder: &mut Builder<'_>) {
 
 /// Gives an image, its wheels and the image below it one platform, whichever of them names it.
 /// `order` has dependencies first.
-pub fn unify_platforms(nodes: &mut BTreeMap<NodeId, Node>, order: &[NodeId], errors: &mut Vec<Error>) {
+pub fn unify_platforms(nodes: &mut Nodes, order: &[NodeId], errors: &mut Vec<Error>) {
     let mut pairs = Vec::new();
     let mut wheels_of: BTreeMap<&NodeId, NodeId> = BTreeMap::new();
     for id in order {
@@ -93,7 +94,7 @@ pub fn unify_platforms(nodes: &mut BTreeMap<NodeId, Node>, order: &[NodeId], err
         }
         wheels_of.extend(image.wheels.as_deref().cloned().or(inherited).map(|wheels| (id, wheels)));
     }
-    let platform = |nodes: &BTreeMap<NodeId, Node>, id: &NodeId| match &nodes.get(id)?.spec {
+    let platform = |nodes: &Nodes, id: &NodeId| match &nodes.get(id)?.spec {
         Spec::Image(image) => image.platform.as_deref().copied(),
         Spec::Wheels(wheels) => wheels.platform,
         _ => None,
@@ -129,7 +130,7 @@ fn assign(node: Option<&mut Node>, platform: Platform) -> bool {
 }
 
 /// Ties each set of wheels that uses a base's Python to that image. Either of the two may say so.
-pub fn bind_interpreters(nodes: &mut BTreeMap<NodeId, Node>, errors: &mut Vec<Error>) {
+pub fn bind_interpreters(nodes: &mut Nodes, errors: &mut Vec<Error>) {
     let mut users: BTreeMap<NodeId, Vec<(NodeId, bool)>> = BTreeMap::new();
     for node in nodes.values() {
         match &node.spec {

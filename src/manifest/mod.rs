@@ -13,6 +13,7 @@ mod inherit;
 mod interpolate;
 mod links;
 mod matrix;
+mod node;
 mod nodes;
 mod project;
 mod quantities;
@@ -32,7 +33,7 @@ use oci_spec::distribution::Reference;
 pub use facts::Facts;
 pub use graph::Graph;
 pub use id::{Kind, NodeId};
-pub use nodes::Node;
+pub use node::Node;
 pub use recipe::Recipe;
 pub use schema::schema;
 pub use vars::LOCAL_FILE;
@@ -41,6 +42,7 @@ use crate::base::error::{Class, Context, Error, Placed, Result};
 use crate::base::host::Host;
 use crate::base::text;
 use crate::error;
+use node::Nodes;
 use spec::{
     Cluster, ClusterSpec, Compile, ImageSpec, IndexSpec, Mount, NetworkSpec, RunSpec, SourceSpec, Spec, StorageSpec,
     Volume, WheelsSpec,
@@ -49,6 +51,7 @@ use targets::Names;
 use value::Table;
 
 pub const FILE_NAME: &str = "maxtext.toml";
+pub const STATE_FOLDER: &str = ".mxb";
 
 #[derive(Debug)]
 pub struct Manifest {
@@ -68,7 +71,7 @@ pub struct Manifest {
     /// The value of the var `project`, where a bare image name goes.
     pub google_project: Option<String>,
     shared_cache: Option<Result<Reference>>,
-    nodes: BTreeMap<NodeId, Node>,
+    nodes: Nodes,
     groups: BTreeMap<NodeId, Vec<NodeId>>,
     default: Option<Vec<NodeId>>,
 }
@@ -178,7 +181,7 @@ impl Manifest {
         attachments::complete(&mut nodes, is_named, &mut errors);
         attachments::attach(&mut nodes);
         errors.extend(compiles::attach(&mut nodes));
-        let graph = Graph::new(&nodes, &mut errors);
+        let graph = Graph::new(&mut nodes, &mut errors);
         links::unify_platforms(&mut nodes, graph.order(), &mut errors);
         links::bind_interpreters(&mut nodes, &mut errors);
         let names = Names { nodes: &nodes, groups: &groups };
@@ -219,7 +222,7 @@ impl Manifest {
 
     /// Where run records, logs and the last applied state are kept.
     pub fn state_folder(&self) -> PathBuf {
-        self.folder.join(".mxb")
+        self.folder.join(STATE_FOLDER)
     }
 
     /// Ids come from this manifest, so the node exists.
@@ -299,7 +302,7 @@ impl Manifest {
 
     fn relink(&mut self) -> Result<()> {
         let mut errors = Vec::new();
-        self.graph = Graph::new(&self.nodes, &mut errors);
+        self.graph = Graph::new(&mut self.nodes, &mut errors);
         Error::all(errors)
     }
 

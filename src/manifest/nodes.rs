@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, HashSet};
 use super::facts::Written;
 use super::id::{self, Kind, NodeId};
 use super::interpolate::Scope;
+use super::node::{Node, Nodes};
 use super::reader::{Findings, Item, Reader};
 use super::spec::{Cluster, DEFAULT_INDEX, Spec};
 use super::value::{Data, Table, Value};
@@ -19,21 +20,11 @@ const MAX_NODES: usize = 200_000;
 /// The most that the copies of matrices' tables may weigh.
 const MAX_BYTES: usize = 1 << 30;
 
-#[derive(Debug, Clone)]
-pub struct Node {
-    pub id: NodeId,
-    pub place: Place,
-    pub spec: Spec,
-    /// Every node that this one names, `needs` included.
-    pub dependencies: Vec<Placed<NodeId>>,
-    pub needs: Vec<NodeId>,
-}
-
 pub struct Builder<'a> {
     pub vars: &'a Vars,
     pub project: &'a str,
     pub date: &'a str,
-    pub nodes: BTreeMap<NodeId, Node>,
+    pub nodes: Nodes,
     /// The members of each matrix, by the id of its table.
     pub groups: BTreeMap<NodeId, Vec<NodeId>>,
     /// The nodes and matrices that an included recipe declares.
@@ -55,7 +46,7 @@ impl<'a> Builder<'a> {
             vars,
             project,
             date,
-            nodes: BTreeMap::new(),
+            nodes: Nodes::default(),
             groups: BTreeMap::new(),
             borrowed: HashSet::new(),
             matrices: Vec::new(),
@@ -135,6 +126,7 @@ impl<'a> Builder<'a> {
                 self.add_node(member, &place, table.clone(), Some(&combination.values));
             }
         }
+        self.nodes.sort_unstable_keys();
         Ok(())
     }
 

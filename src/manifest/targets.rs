@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 
 use super::id::{Kind, NodeId};
-use super::nodes::Node;
+use super::node::Nodes;
 use crate::base::error::Result;
 use crate::base::text;
 use crate::error;
 
 pub struct Names<'a> {
-    pub nodes: &'a BTreeMap<NodeId, Node>,
+    pub nodes: &'a Nodes,
     pub groups: &'a BTreeMap<NodeId, Vec<NodeId>>,
 }
 

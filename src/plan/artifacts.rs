@@ -89,7 +89,7 @@ pub fn plan_compile(project: &Project<'_>, id: &NodeId, known: &mut Known<'_>) -
     })
 }
 
-pub fn plan_image(project: &Project<'_>, id: &NodeId, known: &mut Known<'_>, intent: Intent) -> Result<Step> {
+pub fn plan_image(project: &Project<'_>, id: &NodeId, known: &mut Known<'_>, intent: Intent<'_>) -> Result<Step> {
     let mut step = Step::keyed(project, id, image::RECIPE, image::fields(project, id, known)?, known);
     let irreproducible = image::irreproducible(project, id)?;
     let is_homeless = awaits_resource(project, id, known);

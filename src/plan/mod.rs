@@ -7,7 +7,9 @@ pub mod resource;
 mod run;
 mod step;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
+
+use foldhash::{HashMap, HashMapExt};
 
 pub use applied::Applied;
 pub use artifacts::is_fetched_on_demand;
@@ -20,9 +22,10 @@ use crate::cloud::view::View;
 use crate::cloud::{self, strays};
 use crate::manifest::{Kind, Manifest, NodeId, Selection};
 use crate::project::{Identity, Known, Project};
+use crate::run::successes::Successes;
 
-#[derive(Debug, Clone, Copy, Default)]
-pub struct Intent {
+#[derive(Clone, Copy, Default)]
+pub struct Intent<'a> {
     pub rerun: bool,
     /// Whether images go to their registries and to Docker. `export` only builds them.
     pub publish: bool,
@@ -32,6 +35,10 @@ pub struct Intent {
     pub only_keys: bool,
     /// Whether the caller holds the run's lock.
     pub has_lock: bool,
+    /// Whether to leave out the outputs of finished runs that only `--json` shows.
+    pub is_brief: bool,
+    /// A run that is among these needs no look at its history.
+    pub successes: Option<&'a Successes>,
 }
 
 /// The runs that `--rerun` repeats: those that were asked for, not those that they need.
@@ -48,12 +55,15 @@ pub fn is_due(manifest: &Manifest, id: &NodeId, is_busy: impl Fn(&NodeId) -> boo
 /// The compile nodes of the selected runs that are not `starting`.
 pub fn needless_compiles<'a>(selection: &Selection, starting: impl Iterator<Item = &'a NodeId>) -> HashSet<NodeId> {
     let starting: HashSet<&NodeId> = starting.collect();
-    let settled = selection.nodes.iter().filter(|id| id.kind == Kind::Run && !starting.contains(id));
-    settled.map(|id| NodeId::new(Kind::Compile, &id.name)).collect()
+    let compiles = selection.nodes.iter().filter(|id| id.kind == Kind::Compile);
+    let runs: HashSet<&NodeId> = compiles.clone().next().map(|_| selection.nodes.iter().collect()).unwrap_or_default();
+    let is_settled = |run: NodeId| runs.contains(&run) && !starting.contains(&run);
+    compiles.filter(|id| is_settled(NodeId::new(Kind::Run, &id.name))).cloned().collect()
 }
 
-pub fn plan(project: &Project<'_>, selection: &Selection, rerun: bool) -> Result<Vec<Step>> {
-    let (mut steps, intent) = (Vec::new(), Intent { rerun, publish: true, estimate: true, ..Intent::default() });
+pub fn plan(project: &Project<'_>, selection: &Selection, intent: Intent<'_>) -> Result<Vec<Step>> {
+    let (mut steps, intent) =
+        (Vec::with_capacity(selection.nodes.len()), Intent { publish: true, estimate: true, ..intent });
     visit(project, selection, intent, |id, step, _| step.context(|| id).map(|step| steps.push(step)))?;
     let needless = needless_compiles(selection, steps.iter().filter(|step| step.starts_a_run()).map(|step| &step.id));
     steps
@@ -67,10 +77,11 @@ pub fn plan(project: &Project<'_>, selection: &Selection, rerun: bool) -> Result
 pub fn visit(
     project: &Project<'_>,
     selection: &Selection,
-    intent: Intent,
+    intent: Intent<'_>,
     mut take: impl FnMut(&NodeId, Result<Step>, &Known<'_>) -> Result<()>,
 ) -> Result<()> {
-    let (mut outputs, mut foreseen) = (HashMap::<&NodeId, Identity>::new(), HashMap::<NodeId, Digest>::new());
+    let (mut outputs, mut foreseen) =
+        (HashMap::<&NodeId, Identity>::with_capacity(selection.nodes.len()), HashMap::<NodeId, Digest>::new());
     let (mut busy, reruns) = (HashSet::<&NodeId>::new(), reruns(selection, intent.rerun));
     let mut resources = if intent.only_keys { HashMap::new() } else { plan_resources(project, selection, intent)? };
     for id in &selection.nodes {
@@ -94,7 +105,7 @@ pub fn visit(
         };
         let planned = step.as_ref().ok();
         let identity = planned.and_then(|step| step.outputs.as_ref()).map(|outputs| outputs.identity);
-        let inputs = planned.filter(|step| step.is_foreseen).map(|step| step.inputs);
+        let inputs = planned.filter(|step| step.is_foreseen && identity.is_none()).map(|step| step.inputs);
         busy.extend(planned.is_none_or(|step| step.action != Action::None || step.objection.is_some()).then_some(id));
         take(id, step, &known)?;
         outputs.extend(identity.map(|identity| (id, identity)));
@@ -107,7 +118,7 @@ pub fn visit(
 fn plan_resources<'a>(
     project: &Project<'_>,
     selection: &'a Selection,
-    intent: Intent,
+    intent: Intent<'_>,
 ) -> Result<HashMap<&'a NodeId, Result<Step>>> {
     let (session, manifest) = (project.session, project.manifest);
     let view = if session.http.offline && intent.estimate { View::blind(project) } else { View::new(project) };
@@ -138,7 +149,7 @@ pub fn awaits_resource(project: &Project<'_>, id: &NodeId, known: &Known<'_>) ->
         .any(|other| cloud::is_cloud(project.manifest, other) && known.require(other).is_err())
 }
 
-pub fn plan_node(project: &Project<'_>, id: &NodeId, known: &mut Known<'_>, intent: Intent) -> Result<Step> {
+pub fn plan_node(project: &Project<'_>, id: &NodeId, known: &mut Known<'_>, intent: Intent<'_>) -> Result<Step> {
     match id.kind {
         _ if cloud::is_cloud(project.manifest, id) => resource::plan(&View::new(project), id),
         Kind::Index | Kind::Network | Kind::Repository | Kind::Storage | Kind::Cluster => {

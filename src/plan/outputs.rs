@@ -78,6 +78,10 @@ pub fn of_compile(key: Digest, verdict: &crate::check::compile::Verdict) -> Outp
     Outputs { identity: key.into(), values }
 }
 
+pub fn identity_of_run(record: &Record) -> Identity {
+    Identity { output: record.key, inputs: record.inputs }
+}
+
 pub fn of_run(manifest: &Manifest, id: &NodeId, record: &Record) -> Outputs {
     let folder = History::of(manifest, id).folder(record.attempt);
     let folder = folder.strip_prefix(&manifest.folder).unwrap_or(&folder);
@@ -91,5 +95,5 @@ pub fn of_run(manifest: &Manifest, id: &NodeId, record: &Record) -> Outputs {
         "verdict": verdict.map(|verdict| verdict::word(&verdict)),
     });
     values.as_object_mut().into_iter().for_each(|values| values.retain(|_, value| !value.is_null()));
-    Outputs { identity: Identity { output: record.key, inputs: record.inputs }, values }
+    Outputs { identity: identity_of_run(record), values }
 }

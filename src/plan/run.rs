@@ -1,7 +1,10 @@
 //! What a run needs. One that has succeeded in this folder needs nothing, and its cluster is not asked.
 
+use serde_json::Value;
+
 use super::outputs::{self, Outputs};
 use super::{Action, Intent, Step};
+use crate::base::digest::Fields;
 use crate::base::error::Result;
 use crate::image::publish;
 use crate::manifest::NodeId;
@@ -13,8 +16,8 @@ use crate::run::record::{History, Record, State};
 use crate::run::status::Phase;
 use crate::run::{self, verdict};
 
-pub fn plan(project: &Project<'_>, id: &NodeId, known: &mut Known<'_>, intent: Intent) -> Result<Step> {
-    let (job, history) = (Job::of(project.manifest, id)?, History::of(project.manifest, id));
+pub fn plan(project: &Project<'_>, id: &NodeId, known: &mut Known<'_>, intent: Intent<'_>) -> Result<Step> {
+    let job = Job::of(project.manifest, id)?;
     let mut step = Step::keyed(project, id, run::RECIPE, run::fields(project, &job, known)?, known);
     if intent.only_keys {
         return Ok(step);
@@ -22,19 +25,15 @@ pub fn plan(project: &Project<'_>, id: &NodeId, known: &mut Known<'_>, intent: I
     // A newer mxb may build other bytes from the same inputs, and that must not repeat a run.
     let (key, inputs) = (step.key, Some(step.inputs).filter(|_| step.is_foreseen));
     let is_same = |record: &Record| Some(record.key) == key || Some(record.inputs) == inputs;
+    let success = intent.successes.and_then(|successes| successes.get(&id.name));
+    if let Some(record) = success.filter(|record| is_same(record) && !intent.rerun) {
+        return step.settle(project, record.clone(), intent);
+    }
+    let history = History::of(project.manifest, id);
     let mut records = history.records();
     let mut newest = records.next().transpose()?;
-    if let Some(record) = newest.take_if(|record| is_same(record) && record.state == State::Succeeded && !intent.rerun)
-    {
-        return step.settle(project, record);
-    }
-    let mut same = newest
-        .clone()
-        .map(Ok)
-        .into_iter()
-        .chain(records)
-        .find(|record| record.as_ref().map_or(true, is_same))
-        .transpose()?;
+    let mut all = newest.clone().map(Ok).into_iter().chain(records);
+    let mut same = all.find(|record| record.as_ref().map_or(true, is_same)).transpose()?;
     let warn_of = |record: &Record| {
         let (name, cluster) = (record.workload_name().unwrap_or(""), &record.cluster);
         project
@@ -47,7 +46,7 @@ pub fn plan(project: &Project<'_>, id: &NodeId, known: &mut Known<'_>, intent: I
     let done = same.as_ref().filter(|record| record.state == State::Succeeded && !intent.rerun);
     stray.filter(|record| done.is_some() || record.cluster != job.spec.cluster.to_string()).iter().for_each(warn_of);
     if let Some(record) = done {
-        return step.settle(project, record.clone());
+        return step.settle(project, record.clone(), intent);
     }
     (step.action, step.outputs) = (Action::Run, step.key.map(|key| Outputs::of_key(key, step.inputs)));
     if job.is_local() { job.permit_on_host() } else { job.image().map(drop) }?;
@@ -65,7 +64,7 @@ pub fn plan(project: &Project<'_>, id: &NodeId, known: &mut Known<'_>, intent: I
     if job.cluster.is_some() {
         publish::home(project, job.image()?)?;
         let remote = if project.session.http.offline && intent.estimate { None } else { Remote::of(project, &job)? };
-        let decision = remote.as_ref().map(|remote| remote.decide(is_same, intent.rerun)).transpose()?;
+        let decision = remote.as_ref().map(|remote| remote.decide(is_same, intent.rerun).map(Box::new)).transpose()?;
         let beside = decision
             .iter()
             .filter(|decision| !matches!(decision.next, Next::Start { .. }))
@@ -74,7 +73,7 @@ pub fn plan(project: &Project<'_>, id: &NodeId, known: &mut Known<'_>, intent: I
         match decision.as_ref().map(|decision| &decision.next) {
             Some(Next::Report(record)) => {
                 let record = record.clone();
-                return Step { decision, ..step }.settle(project, record);
+                return Step { decision, ..step }.settle(project, record, intent);
             }
             Some(Next::Attach(record, status)) => {
                 step.reasons = vec![format!("attaches to {}, which is {status}", record.workload_name().unwrap_or(""))];
@@ -119,14 +118,17 @@ pub fn plan(project: &Project<'_>, id: &NodeId, known: &mut Known<'_>, intent: I
 
 impl Step {
     /// The step of a run whose result stands.
-    fn settle(self, project: &Project<'_>, mut record: Record) -> Result<Self> {
+    fn settle(self, project: &Project<'_>, mut record: Record, intent: Intent<'_>) -> Result<Self> {
         verdict::refresh(project.manifest, &self.id, &mut record)?;
-        let objection = match record.clone().into_result(&self.id) {
-            Ok(_) => verdict::judge(project.manifest, &self.id, &record).and_then(Result::err),
+        let outputs = Some(match intent.is_brief {
+            true => Outputs { identity: outputs::identity_of_run(&record), values: Value::Null },
+            false => outputs::of_run(project.manifest, &self.id, &record),
+        });
+        let objection = match record.into_result(&self.id) {
+            Ok(record) => verdict::judge(project.manifest, &self.id, &record).and_then(Result::err),
             Err(error) => Some(error),
         };
-        let outputs = Some(outputs::of_run(project.manifest, &self.id, &record));
-        Ok(Self { action: Action::None, outputs, objection, ..self })
+        Ok(Self { action: Action::None, outputs, objection, fields: Fields::new(), ..self })
     }
 
     fn replace(&mut self, name: &str, reason: String) {
@@ -140,7 +142,7 @@ impl Step {
         project: &Project<'_>,
         job: &Job<'_>,
         remote: Option<&Remote<'_>>,
-        decision: Option<Decision>,
+        decision: Option<Box<Decision>>,
     ) -> Result<()> {
         (self.spends, self.chips) = (true, job.chips());
         self.remarks.push(format!("asks {} for {}", *job.spec.cluster, job.demand()));
@@ -150,7 +152,7 @@ impl Step {
             self.remarks.push(format!("in the namespace {} of {}", remote.client.namespace(), remote.client.server()));
         }
         self.remarks.extend((!job.spec.network).then(|| "`network = false` does not isolate a pod".to_owned()));
-        for (record, status) in decision.iter().flat_map(Decision::replaced) {
+        for (record, status) in decision.iter().flat_map(|decision| decision.replaced()) {
             let (name, doubt) = (record.workload_name().unwrap_or(""), if self.is_foreseen { "is" } else { "may be" });
             self.replace(
                 name,

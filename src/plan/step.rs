@@ -1,5 +1,7 @@
 //! What is planned for one node: its action, its key, and the reasons, which come from the key's own fields.
 
+use std::sync::LazyLock;
+
 use serde::Serialize;
 
 use super::Applied;
@@ -9,6 +11,8 @@ use crate::base::error::Error;
 use crate::manifest::{Kind, NodeId};
 use crate::project::{Known, Project};
 use crate::run::kubernetes::{Decision, Next};
+
+static NO_INPUTS: LazyLock<Digest> = LazyLock::new(|| Digest::of(""));
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -49,7 +53,7 @@ pub struct Step {
     /// The chips, GPUs or vCPUs that it would ask for.
     pub chips: u64,
     /// What a run's cluster has led to.
-    pub decision: Option<Decision>,
+    pub decision: Option<Box<Decision>>,
 }
 
 impl Step {
@@ -73,7 +77,7 @@ impl Step {
             upload: 0,
             fields: Fields::new(),
             key: None,
-            inputs: Digest::of(""),
+            inputs: *NO_INPUTS,
             is_foreseen: false,
             outputs: None,
             objection: None,
@@ -96,7 +100,7 @@ impl Step {
             known.add(&mut fields, &need.to_string(), need);
         }
         // An annotation names a commit, and a commit with the same files is no reason to repeat a run.
-        let inputs = fields.without_group("annotation").extend(known.inputs.clone()).key("inputs/1");
+        let inputs = fields.key_with("inputs/1", "annotation", &known.inputs);
         Self {
             key: known.pending.is_empty().then(|| fields.key(recipe)),
             inputs,

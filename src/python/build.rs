@@ -114,7 +114,7 @@ impl Wheels<'_> {
         package.build = Some(build.clone());
         let wheel = self.build(package)?;
         self.session.store.remember(&self.build_key(package), &wheel)?;
-        let metadata = Metadata::of_wheel(&zip::Archive::open(&self.session.store.blob_path(&wheel.hash))?)?;
+        let metadata = Metadata::of_wheel(&zip::Archive::open(&self.session.store.checked_path(&wheel.hash)?)?)?;
         if package.url.is_some() {
             (package.name, package.version) = (metadata.name, metadata.version);
         }
@@ -181,8 +181,7 @@ impl Wheels<'_> {
             repository.attach(commit, rev.as_deref().filter(is_version), &root)?;
         } else {
             let blob = self.download(package, &Progress::hidden())?;
-            self.session.store.verify(&blob.digest)?;
-            if !archive::unpack(&self.session.store.blob_path(&blob.digest), &root)
+            if !archive::unpack(&self.session.store.checked_path(&blob.digest)?, &root)
                 .context(|| format!("cannot unpack {}", describe(package)))?
             {
                 return Err(error!("{} is neither a wheel nor an archive", describe(package))

@@ -57,10 +57,8 @@ impl Wheels<'_> {
             key = fields.set("cache", session.store.folder("").display()).key("environment/1");
         }
         let prefix = session.store.tree_path(&key);
-        if !prefix.exists() {
-            self.fetch_packages(packages)?;
-        }
         session.store.tree(&key, |folder| {
+            self.fetch_packages(packages)?;
             conda::install(session, &interpreter, system.subdir, folder, &prefix)?;
             files::symlink(&prefix.to_string_lossy(), &folder.join(PREFIX_MARKER))?;
             let progress = match std::ptr::eq(packages, &self.locked.packages[..]) && !packages.is_empty() {
@@ -80,7 +78,7 @@ impl Wheels<'_> {
         let file = self.cached_wheel(package).ok_or_else(|| {
             error!("the wheel of `{}` has left the cache", package.name).help("run the command again")
         })?;
-        self.blame(package, Wheel::open(&self.session.store.blob_path(&file.hash)))
+        self.blame(package, Wheel::open(&self.session.store.checked_path(&file.hash)?))
     }
 
     /// Names the wheel in a failure to install it, unless the cache's copy is what is at fault.

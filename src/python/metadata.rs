@@ -98,7 +98,9 @@ impl Wheels<'_> {
         let key = Fields::new().set("wheel", self.content_of(package)).key("metadata/1");
         let read = || match self.remote_metadata(package)? {
             Some(metadata) => Ok(metadata),
-            None => Metadata::of_wheel(&zip::Archive::open(&self.session.store.blob_path(&self.wheel(package)?.hash))?),
+            None => {
+                Metadata::of_wheel(&zip::Archive::open(&self.session.store.checked_path(&self.wheel(package)?.hash)?)?)
+            }
         };
         self.session
             .store

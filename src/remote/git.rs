@@ -6,6 +6,7 @@ use std::fs::File;
 use std::io::{BufRead, BufReader, Read, Seek, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::time::Duration;
 
 use jiff::Timestamp;
 
@@ -121,24 +122,22 @@ impl<'a> Repository<'a> {
 
     fn talk(&self, arguments: &[&str]) -> Result<String> {
         let address = public_address(self.url);
-        if !(self.url.starts_with('/') || self.url.starts_with("file:")) {
+        let is_local = self.url.starts_with('/') || self.url.starts_with("file:");
+        if !is_local {
             self.http.require_online(format!("the repository {address}"))?;
         }
-        let _permit = self.http.pool.acquire()?;
-        self.run(
-            &[
-                &["-c", "http.lowSpeedLimit=1", "-c", &format!("http.lowSpeedTime={}", self.http.timeout.as_secs())],
-                arguments,
-            ]
-            .concat(),
-        )
-        .context(|| format!("cannot read {address}"))
-        .map_err(|error| error.or_help(format!("check that `git ls-remote {address}` works without a prompt")))
+        let (_permit, mut command) = (self.http.pool.acquire()?, git(&self.mirror));
+        // Git reports the progress of a fetch only if it keeps the pack whole. Its HTTP helper outlives a kill, but not a stall.
+        let stall = format!("http.lowSpeedTime={}", self.http.timeout.as_secs());
+        command.args(["--git-dir=.", "-c", "fetch.unpackLimit=1", "-c", "http.lowSpeedLimit=1", "-c", &stall]);
+        process::succeed_within(command.args(arguments), if is_local { Duration::MAX } else { self.http.timeout })
+            .context(|| format!("cannot read {address}"))
+            .map_err(|error| error.or_help(format!("check that `git ls-remote {address}` works without a prompt")))
     }
 
     fn fetch_all(&self) -> Result<()> {
         // FETCH_HEAD would keep the address, with any token in it.
-        let mut arguments = vec!["fetch", "--quiet", "--force", "--no-write-fetch-head"];
+        let mut arguments = vec!["fetch", "--progress", "--force", "--no-write-fetch-head"];
         arguments.extend(self.mirror.join("shallow").exists().then_some("--unshallow"));
         arguments.extend(["--", self.url, "refs/heads/*:refs/heads/*", "refs/tags/*:refs/tags/*"]);
         self.talk(&arguments).map(drop)
@@ -210,7 +209,7 @@ impl<'a> Repository<'a> {
         }
         // Not every server hands out a commit by its id.
         let wanted = format!("{commit}:refs/mxb/{commit}");
-        if self.talk(&["fetch", "--quiet", "--no-write-fetch-head", "--depth=1", "--", self.url, &wanted]).is_err() {
+        if self.talk(&["fetch", "--progress", "--no-write-fetch-head", "--depth=1", "--", self.url, &wanted]).is_err() {
             self.fetch_all()?;
         }
         self.commit_of(commit).map(drop).ok_or_else(|| {

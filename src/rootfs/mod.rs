@@ -217,6 +217,7 @@ fn list(session: &Session<'_>, layer: &Blob) -> Result<Listing> {
     let read = || {
         let (_permit, mut listing) = (session.cpu.acquire()?, Vec::new());
         let mut kept = BTreeMap::new();
+        store.checked_path(&layer.digest)?;
         for entry in tar::Archive::new(compression::decoder(BufReader::new(store.open(&layer.digest)?))?).entries()? {
             process::check_interrupt()?;
             let mut entry = entry?;

@@ -14,6 +14,7 @@ pub mod maxtext;
 pub mod metrics;
 pub mod record;
 pub mod status;
+pub mod successes;
 mod supervise;
 pub mod variables;
 pub mod verdict;

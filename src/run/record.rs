@@ -5,7 +5,6 @@ use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
 use super::job::Job;
 use super::metrics::Summary;
@@ -137,10 +136,7 @@ impl Record {
     pub fn parse(bytes: &[u8]) -> Result<Self> {
         let parsed = serde_json::from_slice::<Self>(bytes);
         if !parsed.as_ref().is_ok_and(|record| record.format <= FORMAT) {
-            let value: Value = serde_json::from_slice(bytes)?;
-            if let Some(format) = value["format"].as_u64().filter(|format| *format > FORMAT.into()) {
-                return Err(Error::newer_format(format, FORMAT, value["requires-mxb"].as_str()));
-            }
+            Error::refuse_newer(&serde_json::from_slice(bytes)?, FORMAT)?;
         }
         Ok(parsed?)
     }
@@ -196,7 +192,16 @@ pub struct History {
 
 impl History {
     pub fn of(manifest: &Manifest, id: &NodeId) -> Self {
-        Self { folder: manifest.state_folder().join("runs").join(&id.name) }
+        Self::named(&manifest.state_folder(), &id.name)
+    }
+
+    /// The folder below `state` that holds every history.
+    pub fn root(state: &Path) -> PathBuf {
+        state.join("runs")
+    }
+
+    pub fn named(state: &Path, name: &str) -> Self {
+        Self { folder: Self::root(state).join(name) }
     }
 
     pub fn folder(&self, attempt: u32) -> PathBuf {
@@ -222,20 +227,23 @@ impl History {
     }
 
     /// The numbers in use, the newest first.
-    fn attempts(&self) -> Vec<u32> {
-        let entries = std::fs::read_dir(&self.folder).into_iter().flatten().flatten();
-        let mut attempts: Vec<u32> = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
+    fn attempts(&self) -> Result<Vec<u32>> {
+        let entries = files::children(&self.folder).on_path("read", &self.folder)?;
+        let mut attempts: Vec<u32> = entries.iter().filter_map(|name| name.parse().ok()).collect();
         attempts.sort_unstable_by(|a, b| b.cmp(a));
-        attempts
+        Ok(attempts)
     }
 
     pub fn next_attempt(&self) -> u32 {
-        self.attempts().first().map_or(1, |newest| newest + 1)
+        self.attempts().unwrap_or_default().first().map_or(1, |newest| newest + 1)
     }
 
     /// The newest first. Each is read when it is reached.
     pub fn records(&self) -> impl Iterator<Item = Result<Record>> {
-        self.attempts().into_iter().filter_map(|attempt| read(&self.folder(attempt).join("record.json")).transpose())
+        let (attempts, failure) =
+            self.attempts().map_or_else(|error| (Vec::new(), Some(Err(error))), |all| (all, None));
+        let read = |attempt| read(&self.folder(attempt).join("record.json")).transpose();
+        failure.into_iter().chain(attempts.into_iter().filter_map(read))
     }
 
     /// The newest record that `wanted` accepts.

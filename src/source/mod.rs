@@ -107,7 +107,7 @@ impl<'a> Source<'a> {
     }
 
     pub fn is_fetched(&self) -> bool {
-        self.is_local() || self.session.store.tree_path(&self.folder_key()).exists()
+        self.is_local() || self.session.store.has_tree(&self.folder_key())
     }
 
     fn unlocked(&self) -> Error {
@@ -150,8 +150,7 @@ impl<'a> Source<'a> {
                 }
                 Origin::Url { url, unpack, .. } => {
                     let blob = self.download()?;
-                    session.store.verify(&blob.digest)?;
-                    let (file, name) = (session.store.blob_path(&blob.digest), archive::file_name(url));
+                    let (file, name) = (session.store.checked_path(&blob.digest)?, archive::file_name(url));
                     match *unpack && archive::unpack(&file, &root).context(|| format!("cannot unpack {name}"))? {
                         true => Ok(()),
                         false if *unpack && archive::is_archive_name(&name) => {

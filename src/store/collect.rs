@@ -12,8 +12,12 @@ use super::{Store, files, lease};
 use crate::base::error::{Context, Result};
 use crate::base::process;
 
-/// Their entries go one by one. Any other folder is another tool's cache, and goes whole.
+/// Their entries are named by a digest, and go one by one.
 const KEYED: [&str; 3] = ["blobs", "records", "trees"];
+/// These go whole.
+const UNKEYED: [&str; 4] = ["partial", "uv", "repodata", "bytecode"];
+/// A folder gets this ending first, so that a `gc` that is killed leaves no half of a tree in its place.
+const GOING: &str = "going";
 
 pub struct Limits {
     pub bytes: u64,
@@ -38,8 +42,35 @@ struct Entry {
     files: Vec<(u64, u64)>,
 }
 
-fn children(folder: &Path) -> Vec<PathBuf> {
-    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()).collect()
+/// Only what has a name of ours, since `MXB_CACHE_DIR` may be a folder that holds other things.
+fn children(folder: &Path, is_ours: impl Fn(&str) -> bool) -> Result<Vec<PathBuf>> {
+    let names = files::children(folder).on_path("read", folder)?;
+    Ok(names
+        .iter()
+        .filter(|name| is_ours(name.split('.').next().unwrap_or("")))
+        .map(|name| folder.join(name))
+        .collect())
+}
+
+fn is_key(name: &str) -> bool {
+    matches!(name.len(), 32 | 64) && name.bytes().all(|byte| byte.is_ascii_hexdigit())
+}
+
+fn is_going(path: &Path) -> bool {
+    path.extension().is_some_and(|ending| ending == GOING)
+}
+
+/// Takes an entry out of its place, and returns the folder that is still to be removed.
+fn discard(path: &Path) -> Result<Option<PathBuf>> {
+    match path.symlink_metadata() {
+        Err(_) => Ok(None),
+        Ok(file) if !file.is_dir() => fs::remove_file(path).map(|()| None).on_path("remove", path),
+        Ok(_) if is_going(path) => Ok(Some(path.to_owned())),
+        Ok(folder) => {
+            let going = path.with_extension(format!("{}.{GOING}", folder.ino()));
+            fs::rename(path, &going).map(|()| Some(going)).on_path("remove", path)
+        }
+    }
 }
 
 fn measure(path: PathBuf) -> Option<Entry> {
@@ -52,36 +83,32 @@ fn measure(path: PathBuf) -> Option<Entry> {
 }
 
 impl Store {
-    fn entries(&self) -> Vec<PathBuf> {
-        let inside = |folder: PathBuf| match folder.file_name().and_then(|name| name.to_str()) {
-            Some(name) if name == lease::TEMPORARY || KEYED.contains(&name) => children(&folder),
-            Some("locks" | "gate") => Vec::new(),
-            _ => vec![folder],
-        };
-        children(&self.root).into_iter().flat_map(inside).collect()
-    }
-
+    /// It takes no lease and writes nothing, so that it works on a full disk.
     pub fn collect(&self, limits: &Limits) -> Result<Collected> {
-        if !self.root.exists() {
+        let temporary = self.root.join(lease::TEMPORARY);
+        let leases = || children(&temporary, |name| name.starts_with(lease::PREFIX));
+        let mut paths = [leases()?, children(&self.root, |name| UNKEYED.contains(&name))?].concat();
+        for folder in KEYED {
+            paths.extend(children(&self.root.join(folder), is_key)?);
+        }
+        let mut entries: Vec<Entry> = paths.into_iter().filter_map(measure).collect();
+        process::check_interrupt()?;
+        if entries.is_empty() {
             return Ok(Collected::default());
         }
-        let (trash, temporary) = (self.scratch()?, self.root.join(lease::TEMPORARY));
-        let mut entries: Vec<Entry> =
-            self.entries().into_iter().filter(|path| !trash.path().starts_with(path)).filter_map(measure).collect();
-        process::check_interrupt()?;
 
         let gate = lease::gate(&self.root).and_then(|gate| gate.lock().map(|()| gate)).on_path("lock", &self.root)?;
-        let others = children(&temporary).into_iter().filter(|folder| !trash.path().starts_with(folder));
-        let in_use: HashSet<PathBuf> = others
-            .filter_map(|folder| Some([lease::claims(&self.root, &folder)?, vec![folder]].concat()))
-            .flatten()
-            .collect();
+        let mut in_use = HashSet::new();
+        for folder in leases()? {
+            let claims = lease::claims(&self.root, &folder).on_path("read", &folder)?;
+            in_use.extend(claims.into_iter().flat_map(|claims| claims.into_iter().chain([folder.clone()])));
+        }
         // What killed processes have left goes whatever its age.
-        let is_left_over = |entry: &Entry| entry.path.starts_with(&temporary);
+        let is_left_over = |entry: &Entry| entry.path.starts_with(&temporary) || is_going(&entry.path);
         entries
             .sort_by_key(|entry| (!in_use.contains(&entry.path), is_left_over(entry), std::cmp::Reverse(entry.used)));
 
-        let (mut result, mut counted) = (Collected::default(), HashSet::new());
+        let (mut result, mut counted, mut doomed) = (Collected::default(), HashSet::new(), Vec::new());
         for entry in entries {
             let size: u64 = entry.files.iter().filter(|(inode, _)| counted.insert(*inode)).map(|(_, size)| size).sum();
             let is_fresh = !is_left_over(&entry) && entry.used.elapsed().unwrap_or_default() < limits.age;
@@ -91,17 +118,19 @@ impl Store {
                 result.kept += size;
             } else {
                 (result.removed, result.freed) = (result.removed + 1, result.freed + size);
-                // A rename is whole, so a `gc` that is killed leaves no half of a tree in its place.
-                if !limits.is_dry_run && entry.path.symlink_metadata().is_ok() {
-                    fs::rename(&entry.path, trash.path().join(result.removed.to_string()))
-                        .on_path("remove", &entry.path)?;
-                }
+                doomed.push(entry.path);
             }
         }
-        if in_use.is_empty() && !limits.is_dry_run {
-            files::remove_folder(&self.root.join("locks"))?;
+        if limits.is_dry_run {
+            return Ok(result);
         }
+        // Files go first, because a rename may need room.
+        doomed.sort_by_cached_key(|path| path.is_dir());
+        if in_use.is_empty() {
+            doomed.extend(children(&self.root.join("locks"), is_key)?);
+        }
+        let going = doomed.iter().map(|path| discard(path)).collect::<Result<Vec<_>>>()?;
         drop(gate);
-        files::remove_folder(trash.path()).map(|()| result)
+        going.iter().flatten().try_for_each(|folder| files::remove_folder(folder)).map(|()| result)
     }
 }

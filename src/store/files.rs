@@ -20,6 +20,16 @@ pub fn create_parent(path: &Path) -> Result<()> {
     path.parent().map_or(Ok(()), create_folder)
 }
 
+/// The names in a folder, but for any that are not text. One that does not exist has none.
+pub fn children(folder: &Path) -> io::Result<Vec<String>> {
+    match fs::read_dir(folder) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
+        entries => {
+            entries?.filter_map(|entry| entry.map(|entry| entry.file_name().into_string().ok()).transpose()).collect()
+        }
+    }
+}
+
 /// Replaces a file atomically and durably. An unchanged file is left alone.
 pub fn write(path: &Path, bytes: &[u8]) -> Result<()> {
     write_through(folder_of(path), path, bytes)

@@ -12,6 +12,7 @@ use std::time::SystemTime;
 use tempfile::TempDir;
 
 pub const TEMPORARY: &str = "tmp";
+pub const PREFIX: &str = "mxb-";
 const LIST: &str = "lease";
 
 pub struct Lease {
@@ -30,7 +31,7 @@ impl Lease {
     pub fn take(root: &Path) -> io::Result<Self> {
         let gate = gate(root)?;
         gate.lock_shared()?;
-        let folder = tempfile::Builder::new().prefix("").tempdir_in(root.join(TEMPORARY))?;
+        let folder = tempfile::Builder::new().prefix(PREFIX).tempdir_in(root.join(TEMPORARY))?;
         let list = File::create(folder.path().join(LIST))?;
         list.lock()?;
         gate.unlock()?;
@@ -53,7 +54,9 @@ impl Lease {
 
     /// Hands the lease to the program that takes this process's place.
     pub fn bequeath(&self) -> io::Result<()> {
-        Ok(rustix::io::fcntl_setfd(&self.list, rustix::io::FdFlags::empty())?)
+        // Shell scripts reuse the low numbers.
+        let kept = std::mem::ManuallyDrop::new(rustix::io::fcntl_dupfd_cloexec(&self.list, 100)?);
+        Ok(rustix::io::fcntl_setfd(&*kept, rustix::io::FdFlags::empty())?)
     }
 }
 
@@ -62,7 +65,13 @@ pub fn last_use(metadata: &fs::Metadata) -> io::Result<SystemTime> {
 }
 
 /// The entries that the owner of a folder under `tmp/` uses. `None` if it has died.
-pub fn claims(root: &Path, folder: &Path) -> Option<Vec<PathBuf>> {
-    let list = File::open(folder.join(LIST)).ok().filter(|list| list.try_lock().is_err())?;
-    Some(io::read_to_string(list).unwrap_or_default().lines().map(|entry| root.join(entry)).collect())
+pub fn claims(root: &Path, folder: &Path) -> io::Result<Option<Vec<PathBuf>>> {
+    let list = match File::open(folder.join(LIST)) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+        list => list?,
+    };
+    if list.try_lock().is_ok() {
+        return Ok(None);
+    }
+    Ok(Some(io::read_to_string(list)?.lines().map(|entry| root.join(entry)).collect()))
 }

@@ -37,15 +37,15 @@ pub struct Blob {
 pub struct Store {
     root: PathBuf,
     lease: OnceLock<Result<Mutex<Lease>>>,
-    /// The trees that this process has found whole.
-    sealed: Mutex<HashSet<Digest>>,
+    /// The trees and blobs that this process has found whole.
+    whole: Mutex<HashSet<Digest>>,
     sweep: Once,
 }
 
 impl Store {
     /// Touches nothing until something is looked for.
     pub fn new(cache: &Path) -> Self {
-        Self { root: cache.join(FORMAT_FOLDER), lease: OnceLock::new(), sealed: Mutex::default(), sweep: Once::new() }
+        Self { root: cache.join(FORMAT_FOLDER), lease: OnceLock::new(), whole: Mutex::default(), sweep: Once::new() }
     }
 
     fn lease(&self) -> Result<&Mutex<Lease>> {
@@ -121,6 +121,15 @@ impl Store {
             .help("run the command again"))
     }
 
+    /// The path of a blob that something is about to be made from. It is hashed, unless this process has done so.
+    pub fn checked_path(&self, digest: &Digest) -> Result<PathBuf> {
+        if !locked(&self.whole).contains(digest) {
+            self.verify(digest)?;
+            locked(&self.whole).insert(*digest);
+        }
+        Ok(self.blob_path(digest))
+    }
+
     pub fn put(&self, bytes: &[u8]) -> Result<Blob> {
         let blob = Blob { digest: Digest::of(bytes), size: bytes.len() as u64 };
         if self.has(&blob) {
@@ -159,7 +168,9 @@ impl Store {
         file.set_permissions(fs::Permissions::from_mode(0o644))
             .and_then(|()| file.sync_all())
             .and_then(|()| fs::rename(path, &target))
-            .on_path("write", &target)
+            .on_path("write", &target)?;
+        locked(&self.whole).insert(*digest);
+        Ok(())
     }
 
     fn temporary_root(&self) -> Result<PathBuf> {

@@ -37,14 +37,19 @@ impl Store {
         self.entry(&format!("trees/{}", &key.hex()[..32]))
     }
 
+    /// A quick guess, for a plan: the seal is not held against the files.
+    pub fn has_tree(&self, key: &Digest) -> bool {
+        self.tree_path(key).exists() && self.record::<Digest>(&seal_key(key)).is_some()
+    }
+
     fn is_sealed(&self, key: &Digest) -> bool {
-        if locked(&self.sealed).contains(key) {
+        if locked(&self.whole).contains(key) {
             return true;
         }
         let path = self.tree_path(key);
         let is_sealed = path.exists()
             && self.record(&seal_key(key)).is_some_and(|old: Digest| seal(&path).is_ok_and(|new| new == old));
-        locked(&self.sealed).extend(is_sealed.then_some(*key));
+        locked(&self.whole).extend(is_sealed.then_some(*key));
         is_sealed
     }
 
@@ -64,7 +69,7 @@ impl Store {
             self.remember(&seal_key(key), &seal(&staging).on_path("read", &staging)?)?;
             let _ = fs::rename(&path, scratch.path().join("broken"));
             fs::rename(&staging, &path).on_path("write", &path)?;
-            locked(&self.sealed).insert(*key);
+            locked(&self.whole).insert(*key);
         }
         Ok(path)
     }

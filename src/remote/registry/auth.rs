@@ -94,7 +94,13 @@ impl Authenticator {
         // A helper is asked every time, because what it gave an hour ago has expired.
         let server = if self.host == "index.docker.io" { "https://index.docker.io/v1/" } else { &self.host };
         let google_token = self.sources.google_token.as_ref().filter(|_| is_google(&self.host));
-        let credential = match (docker_credential::get_credential(server), google_token) {
+        let ((sender, receiver), asked) = (std::sync::mpsc::channel(), server.to_owned());
+        std::thread::spawn(move || sender.send(docker_credential::get_credential(&asked)));
+        let stored = receiver.recv_timeout(http.timeout).map_err(|_| {
+            crate::error!("Docker's credential helper for {} gave no answer in {} s", self.host, http.timeout.as_secs())
+                .help("unlock its keyring, or check `credHelpers` and `credsStore` in Docker's config.json")
+        })?;
+        let credential = match (stored, google_token) {
             (Ok(credential), _) => Some(credential),
             (_, Some(token)) => {
                 Some(DockerCredential::UsernamePassword("oauth2accesstoken".to_owned(), token.expose().to_owned()))

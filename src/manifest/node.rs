@@ -1,0 +1,20 @@
+//! A node, once it has been read.
+
+use indexmap::IndexMap;
+
+use super::id::NodeId;
+use super::spec::Spec;
+use crate::base::error::{Place, Placed};
+
+/// Sorted by id, once all are there.
+pub type Nodes = IndexMap<NodeId, Node, foldhash::fast::RandomState>;
+
+#[derive(Debug, Clone)]
+pub struct Node {
+    pub id: NodeId,
+    pub place: Place,
+    pub spec: Spec,
+    /// Every node that this one names, `needs` included.
+    pub dependencies: Vec<Placed<NodeId>>,
+    pub needs: Vec<NodeId>,
+}
