@@ -164,7 +164,11 @@ fn fingerprint(project: &Project<'_>, id: &NodeId) -> Result<Option<Digest>> {
         Spec::Cluster(spec) => spec.gke.as_ref().and_then(controllers::fingerprint),
         Spec::Wheels(spec) => {
             let own = Inputs::fingerprint(project.python, &project.lock, id)?;
-            let ground = spec.system_image.as_ref().map(|image| locking::ground_fields(project, image)).transpose()?;
+            let ground = spec
+                .system_image
+                .as_ref()
+                .map(|image| crate::image::pinned::ground_fields(project, image))
+                .transpose()?;
             Some(ground.map_or(own, |mut ground| ground.set("wheels", own).key("system-wheels-lock/1")))
         }
         _ => None,

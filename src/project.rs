@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::base::digest::{Digest, Fields};
 use crate::base::error::{Error, Result};
-use crate::base::pool::locked;
+use crate::base::mutex::locked;
 use crate::error;
 use crate::lockfile::Lock;
 use crate::manifest::{Manifest, NodeId};

@@ -7,7 +7,8 @@ use oci_spec::distribution::Reference;
 
 use crate::base::error::Result;
 use crate::base::host::Host;
-use crate::base::pool::{Lazy, Pool, locked};
+use crate::base::mutex::{Lazy, locked};
+use crate::base::pool::Pool;
 use crate::base::report::{Progress, Reporter};
 use crate::remote::docker::Engine;
 use crate::remote::download::{self, Expected};

@@ -2,7 +2,7 @@
 
 use super::{Applier, Outcome, Status};
 use crate::base::error::Result;
-use crate::base::pool::locked;
+use crate::base::mutex::locked;
 use crate::base::process;
 use crate::check::compile;
 use crate::image::destroy;

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::{Condvar, Mutex, PoisonError};
 
-use crate::base::pool::locked;
+use crate::base::mutex::locked;
 
 struct Board {
     /// How many unfinished dependencies each task has.

@@ -5,7 +5,8 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use super::control::{Control, Relation, compare};
 use super::index::Offer;
-use crate::base::error::{Error, Place, Result};
+use crate::base::error::{Error, Result};
+use crate::base::place::Place;
 use crate::base::text;
 use crate::lockfile::Deb;
 use crate::{bail, error};

@@ -4,9 +4,10 @@
 //! holds one. That rule is what keeps the pools and the cache's file locks free of deadlock.
 
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
-use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Condvar, Mutex, PoisonError};
 
 use super::error::Result;
+use super::mutex::locked;
 use super::process;
 
 pub struct Pool {
@@ -72,30 +73,6 @@ impl Drop for Permit<'_> {
     fn drop(&mut self) {
         *locked(&self.0.free) += 1;
         self.0.released.notify_one();
-    }
-}
-
-/// Locks a mutex whose data stays valid even if a holder panicked.
-pub fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-/// A value computed by its first user, while the others wait. A failure is not remembered.
-pub struct Lazy<T>(Mutex<Option<T>>);
-
-impl<T> Default for Lazy<T> {
-    fn default() -> Self {
-        Self(Mutex::new(None))
-    }
-}
-
-impl<T: Clone> Lazy<T> {
-    pub fn get(&self, compute: impl FnOnce() -> Result<T>) -> Result<T> {
-        let mut slot = locked(&self.0);
-        if let Some(value) = &*slot {
-            return Ok(value.clone());
-        }
-        Ok(slot.insert(compute()?).clone())
     }
 }
 

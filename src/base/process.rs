@@ -10,7 +10,7 @@ use rustix::process::{Pid, Signal};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 use super::error::{Class, Context, Error, Result};
-use super::pool::locked;
+use super::mutex::locked;
 use crate::error;
 
 pub const INTERRUPTED_EXIT: u8 = 130;

@@ -3,20 +3,8 @@
 use std::path::{Component, Path, PathBuf};
 
 use super::error::{Error, Result};
+use super::place::{Place, Reach};
 use crate::error;
-
-#[derive(Debug, Clone, Default)]
-pub struct Reach {
-    /// Its address, for messages.
-    pub name: String,
-    /// Its own folder first. They have no symlinks in them.
-    pub folders: Vec<PathBuf>,
-    pub variables: Vec<String>,
-    /// Kubernetes Secrets.
-    pub secrets: Vec<String>,
-    /// Whether it may run as the user, or in a container that can see the host.
-    pub host: bool,
-}
 
 /// Where a path leads, even if its end does not exist.
 pub fn real(path: &Path) -> PathBuf {
@@ -71,5 +59,12 @@ impl Reach {
         other.variables.iter().try_for_each(|name| self.variable(name))?;
         other.secrets.iter().try_for_each(|name| self.secret(name))?;
         if other.host { self.host("grant this machine to another recipe") } else { Ok(()) }
+    }
+}
+
+impl Place {
+    /// Fails if this is written in an included recipe, and that may not have what `ask` asks for.
+    pub fn permit(&self, ask: impl FnOnce(&Reach) -> Result<()>) -> Result<()> {
+        self.file.reach.as_deref().map_or(Ok(()), ask).map_err(|error| error.at(self))
     }
 }

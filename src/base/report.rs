@@ -10,7 +10,7 @@ use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 use miette::{GraphicalReportHandler, GraphicalTheme};
 
 use super::error::{Error, Rendered};
-use super::pool::locked;
+use super::mutex::locked;
 use super::secret::scrub;
 
 const MOST_SHOWN: usize = 50;

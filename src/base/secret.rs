@@ -7,7 +7,7 @@ use std::sync::Mutex;
 use percent_encoding::percent_decode_str;
 use url::Url;
 
-use super::pool::locked;
+use super::mutex::locked;
 
 static KNOWN: Mutex<Vec<String>> = Mutex::new(Vec::new());
 /// Hiding a shorter value would hide ordinary words too.

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use super::Report;
 use crate::base::accelerator::Hardware;
-use crate::base::error::Place;
+use crate::base::place::Place;
 use crate::error;
 use crate::manifest::spec::Check;
 use crate::run::variables::{is_for_gpus, is_for_libtpu};

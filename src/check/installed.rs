@@ -6,7 +6,7 @@ use super::extract;
 use super::schema::Schema;
 use crate::base::digest::{Digest, Fields};
 use crate::base::error::{Context, Result};
-use crate::base::pool::locked;
+use crate::base::mutex::locked;
 use crate::base::{text, zip};
 use crate::image::copies;
 use crate::manifest::{Kind, NodeId};

@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::Report;
 use super::config::Config;
 use super::schema::{self, Clash, Key, Type};
-use crate::base::error::Place;
+use crate::base::place::Place;
 use crate::base::text;
 use crate::error;
 use crate::manifest::spec::Check;

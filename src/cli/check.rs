@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::arguments::Check;
 use super::output::lines;
-use super::{Invocation, steps};
+use super::{Invocation, outcome};
 use crate::apply::{self, Outcome};
 use crate::base::error::{Class, Error, Result};
 use crate::base::report::Reporter;
@@ -76,14 +76,14 @@ pub fn run(invocation: &Invocation<'_>, arguments: &Check) -> Result<()> {
     let text = || {
         let results = compiled()
             .filter(|outcome| outcome.outputs.is_some())
-            .map(|outcome| format!("{} {}", outcome.id, steps::result(outcome)));
+            .map(|outcome| format!("{} {}", outcome.id, outcome::result(outcome)));
         let failed = errors.len() + outcomes.iter().filter(|outcome| outcome.error.is_some()).count();
         let counts = [of_kind(Kind::Run).count(), failed, findings.len() - errors.len()];
         let [runs, errors, warnings] = [0, 1, 2].map(|at| text::count(counts[at], ["run", "error", "warning"][at]));
         lines(results.chain([format!("Checked {runs}: {errors}, {warnings}.")]))
     };
     let document = || {
-        let nodes = compiled().map(|outcome: &Outcome| steps::outcome_json(outcome));
+        let nodes = compiled().map(|outcome: &Outcome| outcome::outcome_json(outcome));
         json!({ "findings": findings.iter().map(finding_json).collect::<Value>(), "nodes": nodes.collect::<Value>() })
     };
     invocation.output.print(text, document)?;

@@ -9,6 +9,7 @@ use super::Invocation;
 use super::arguments::Targets;
 use super::output::table;
 use crate::base::error::{Error, Result};
+use crate::base::json::{items, word};
 use crate::cloud::part::Request;
 use crate::cloud::view::{Subject, View};
 use crate::cloud::{self, inside};
@@ -18,7 +19,6 @@ use crate::manifest::spec::{Base, Cluster, Spec};
 use crate::manifest::{Kind, NodeId};
 use crate::project::Project;
 use crate::remote::google::Api;
-use crate::remote::kubernetes::{items, word};
 
 /// What was looked at, and what was found.
 type Finding = (String, Result<String>);

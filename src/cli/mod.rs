@@ -17,6 +17,7 @@ mod init;
 mod junit;
 mod lock;
 mod logs;
+mod outcome;
 mod output;
 mod page;
 mod render;

@@ -8,10 +8,10 @@ use super::queues::XPK_ACCOUNT;
 use super::view::{OWNER_LABEL, Subject, View, mark};
 use super::{inside, storage};
 use crate::base::error::Result;
+use crate::base::json::{items, word};
 use crate::error;
 use crate::manifest::spec::{Attachment, Product};
 use crate::remote::google::Api;
-use crate::remote::kubernetes::{items, word};
 
 pub fn stages(view: &View<'_>, attachment: &Attachment) -> Result<Vec<Vec<Part>>> {
     let (manifest, cluster) = (view.project.manifest, &attachment.cluster);

@@ -6,10 +6,11 @@ use semver::Version;
 use serde_json::{Value, json};
 
 use super::gke::Cluster;
-use super::part::{Owner, Part, Request};
+use super::part::{Owner, Part, Release, Request};
 use super::{inside, pools};
 use crate::base::digest::{Digest, Fields};
 use crate::base::error::{Context, Result};
+use crate::base::json::{items, word};
 use crate::base::report::Progress;
 use crate::error;
 use crate::lockfile::{LockedCluster, LockedRelease};
@@ -18,17 +19,11 @@ use crate::manifest::spec::Gke;
 use crate::project::Project;
 use crate::remote::download::Expected;
 use crate::remote::http::Address;
-use crate::remote::kubernetes::{Client, items, root_of, word};
+use crate::remote::kubernetes::{Client, root_of};
 use crate::session::Session;
 use crate::store::Blob;
 
 const RELEASES: &str = "https://github.com/kubernetes-sigs";
-
-#[derive(Debug, Clone, PartialEq)]
-pub struct Release {
-    name: &'static str,
-    version: Version,
-}
 
 fn releases(gke: &Gke) -> [Release; 2] {
     [Release { name: "jobset", version: gke.jobset.clone() }, Release { name: "kueue", version: gke.kueue.clone() }]

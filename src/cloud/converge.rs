@@ -8,13 +8,13 @@ use super::part::{Need, Part, Request, Role};
 use super::view::View;
 use super::{controllers, inside};
 use crate::base::error::{Class, Error, Result};
+use crate::base::json::{items, word};
 use crate::base::pool::Pool;
 use crate::base::process;
 use crate::error;
 use crate::manifest::{Kind, NodeId};
 use crate::project::Project;
 use crate::remote::google::Problem;
-use crate::remote::kubernetes::{items, word};
 
 /// XPK makes as many pools at once.
 const MOST_AT_ONCE: usize = 100;

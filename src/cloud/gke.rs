@@ -1,19 +1,19 @@
-//! A GKE cluster as XPK would make it: its add-ons and maintenance exclusions, then its pools, then what runs inside.
+//! A GKE cluster as XPK would make it, with its add-ons and maintenance exclusions.
 
 use jiff::Timestamp;
 use reqwest::Method;
 use serde_json::{Map, Value, json};
 
+use super::network;
 use super::part::{Part, Request, Role};
 use super::view::{Subject, View};
-use super::{controllers, network, pools, queues};
 use crate::base::digest::Digest;
 use crate::base::error::Result;
+use crate::base::json::word;
 use crate::base::text;
 use crate::manifest::NodeId;
 use crate::manifest::spec::{ClusterSpec, Exclusion, Gke, Product, Spec};
 use crate::remote::google::Api;
-use crate::remote::kubernetes::word;
 
 /// By their name in the manifest.
 const ADDONS: [(&str, &str); 3] = [
@@ -93,7 +93,7 @@ impl<'a> Cluster<'a> {
         labels
     }
 
-    fn body(&self) -> Result<Value> {
+    fn body(&self, default_pool: Value) -> Result<Value> {
         let (gke, manifest) = (self.gke, self.view.project.manifest);
         let network = gke
             .network
@@ -124,12 +124,12 @@ impl<'a> Cluster<'a> {
             "addonsConfig": addons,
             "workloadIdentityConfig": self.workload_pool().map(|pool| json!({ "workloadPool": pool })),
             "maintenancePolicy": (!windows.is_empty()).then(|| json!({ "window": { "maintenanceExclusions": windows } })),
-            "nodePools": [pools::default_body(self)],
+            "nodePools": [default_pool],
         }))
     }
 
-    fn part(&self) -> Result<Part> {
-        let (body, api, name) = (self.body()?, Api::Container, self.subject.name);
+    pub fn part(&self, default_pool: Value) -> Result<Part> {
+        let (body, api, name) = (self.body(default_pool)?, Api::Container, self.subject.name);
         let create = (self.path.trim_end_matches(name).trim_end_matches('/').to_owned(), json!({ "cluster": body }));
         let found = Some(self.found.clone()).filter(|found| !found.is_null());
         let mut part = self.view.part(&self.subject, api, format!("cluster {name}"), self.path.clone(), found, create);
@@ -197,19 +197,4 @@ fn describe(window: &Value) -> Option<String> {
     let time = |key: &str| word(&window[key]).parse::<Timestamp>().ok();
     let scope = window["maintenanceExclusionOptions"]["scope"].as_str().unwrap_or("NO_UPGRADES");
     Some(format!("{scope} from {} to {}", time("startTime")?, time("endTime")?))
-}
-
-pub fn stages(view: &View<'_>, id: &NodeId, spec: &ClusterSpec, gke: &Gke) -> Result<Vec<Vec<Part>>> {
-    let (subject, read) = (Subject::of(view.project.manifest, id)?, || Cluster::read(view, id, spec, gke));
-    if gke.identity.existing {
-        return Ok(vec![vec![read()?.part()?]]);
-    }
-    view.all(&[
-        &|| view.services(&subject, &[Api::Compute, Api::Container]),
-        &|| pools::policy(view, &subject, spec, gke),
-        &|| Ok(vec![read()?.part()?]),
-        &|| Ok(pools::parts(&read()?)),
-        &|| controllers::parts(&read()?),
-        &|| queues::parts(&read()?),
-    ])
 }

@@ -7,10 +7,11 @@ use super::gke::Cluster;
 use super::part::{Owner, Part, Request};
 use super::view::View;
 use crate::base::error::{Context, Result};
+use crate::base::json::word;
 use crate::error;
 use crate::manifest::NodeId;
 use crate::project::Project;
-use crate::remote::kubernetes::{Access, Client, root_of, word};
+use crate::remote::kubernetes::{Access, Client, root_of};
 
 /// Absent for a GKE cluster that does not answer yet.
 fn access(view: &View<'_>, id: &NodeId) -> Result<Option<Access>> {

@@ -16,13 +16,14 @@ pub mod strays;
 pub mod view;
 
 use part::{Need, Owner, Part, Request, Role, plain};
-use view::View;
+use view::{Subject, View};
 
 use crate::base::error::{Error, Result};
 use crate::error;
-use crate::manifest::spec::Spec;
+use crate::manifest::spec::{ClusterSpec, Gke, Spec};
 use crate::manifest::{Kind, Manifest, NodeId};
 use crate::project::Project;
+use crate::remote::google::Api;
 
 pub fn is_cloud(manifest: &Manifest, id: &NodeId) -> bool {
     let spec = &manifest.node(id).spec;
@@ -50,7 +51,7 @@ pub fn stages(view: &View<'_>, id: &NodeId) -> Result<Vec<Vec<Part>>> {
         Spec::Network(spec) => network::stages(view, id, spec),
         Spec::Repository(spec) => storage::repository(view, id, spec),
         Spec::Storage(spec) if let Some(managed) = &spec.managed => storage::stages(view, id, managed),
-        Spec::Cluster(spec) if let Some(gke) = &spec.gke => gke::stages(view, id, spec, gke),
+        Spec::Cluster(spec) if let Some(gke) = &spec.gke => cluster_stages(view, id, spec, gke),
         Spec::Attachment(attachment) => attachment::stages(view, attachment),
         Spec::Unset(error) => Err(error.clone()),
         _ => Ok(Vec::new()),
@@ -135,4 +136,21 @@ pub fn render(project: &Project<'_>, id: &NodeId) -> Result<Vec<serde_json::Valu
         _ => None,
     };
     Ok(stages(&View::blind(project), id)?.into_iter().flatten().filter_map(describe).collect())
+}
+
+/// The cluster, then its pools, then what runs inside.
+fn cluster_stages(view: &View<'_>, id: &NodeId, spec: &ClusterSpec, gke: &Gke) -> Result<Vec<Vec<Part>>> {
+    let (subject, read) = (Subject::of(view.project.manifest, id)?, || gke::Cluster::read(view, id, spec, gke));
+    let own = || read().and_then(|cluster| Ok(vec![cluster.part(pools::default_body(&cluster))?]));
+    if gke.identity.existing {
+        return Ok(vec![own()?]);
+    }
+    view.all(&[
+        &|| view.services(&subject, &[Api::Compute, Api::Container]),
+        &|| pools::policy(view, &subject, spec, gke),
+        &own,
+        &|| Ok(pools::parts(&read()?)),
+        &|| controllers::parts(&read()?),
+        &|| queues::parts(&read()?),
+    ])
 }

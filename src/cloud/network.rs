@@ -6,10 +6,10 @@ use serde_json::{Value, json};
 use super::part::{Owner, Part, Request, Role, UNKNOWN};
 use super::view::{Subject, View, description};
 use crate::base::error::Result;
+use crate::base::json::{items, word};
 use crate::manifest::spec::{NetworkSpec, Product};
 use crate::manifest::{Kind, Manifest, NodeId};
 use crate::remote::google::Api;
-use crate::remote::kubernetes::{items, word};
 
 const CONNECTIONS: &str = "services/servicenetworking.googleapis.com/connections";
 const DEFAULT_MTU: u64 = 1460;

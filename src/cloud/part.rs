@@ -3,9 +3,9 @@
 use reqwest::Method;
 use serde_json::{Value, json};
 
+use crate::base::json::items;
 use crate::manifest::NodeId;
 use crate::remote::google::Api;
-use crate::remote::kubernetes::items;
 use crate::store::Blob;
 
 /// Stands for a value that another resource gives once it exists.
@@ -28,9 +28,16 @@ pub enum Request {
     /// Applies a controller's release.
     Install {
         cluster: NodeId,
-        release: super::controllers::Release,
+        release: Release,
         manifests: Option<Blob>,
     },
+}
+
+/// A version of JobSet or Kueue.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Release {
+    pub name: &'static str,
+    pub version: semver::Version,
 }
 
 impl Request {

@@ -7,11 +7,12 @@ use serde_json::Value;
 use super::part::{Owner, plain};
 use super::view::{Subject, View, is_marked};
 use crate::base::error::Result;
+use crate::base::json::{items, word};
 use crate::error;
 use crate::manifest::spec::Spec;
 use crate::manifest::{Kind, Manifest, NodeId};
 use crate::remote::google::Api;
-use crate::remote::kubernetes::{items, with_query, word};
+use crate::remote::kubernetes::with_query;
 use crate::store::files;
 
 #[derive(Clone)]

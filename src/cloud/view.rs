@@ -9,13 +9,13 @@ use serde_json::{Value, json};
 use super::part::{Owner, Part, Request, Role};
 use crate::base::digest::Digest;
 use crate::base::error::Result;
-use crate::base::pool::{Lazy, locked};
+use crate::base::json::word;
+use crate::base::mutex::{Lazy, locked};
 use crate::error;
 use crate::manifest::spec::{Identity, Spec};
 use crate::manifest::{Manifest, NodeId};
 use crate::project::Project;
 use crate::remote::google::Api;
-use crate::remote::kubernetes::word;
 
 pub const OWNER_LABEL: &str = "mxb-owner";
 

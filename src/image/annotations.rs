@@ -32,7 +32,7 @@ pub fn of_source(project: &Project<'_>, spec: &ImageSpec) -> Result<Annotations>
 
 /// A digest of all that the lock gives an image and those below it. Other nodes' sections do not move it.
 pub fn lock_digest(project: &Project<'_>, id: &NodeId) -> Result<Digest> {
-    let mut fields = super::locking::ground_fields(project, id)?;
+    let mut fields = super::pinned::ground_fields(project, id)?;
     for wheels in project.manifest.image_stack(id)?.iter().filter_map(|spec| spec.wheels.as_ref()) {
         fields.extend(project.wheels(wheels)?.fields());
     }
@@ -46,7 +46,7 @@ pub fn of_image(project: &Project<'_>, id: &NodeId, copies: &Copies) -> Result<A
     }
     annotations.insert(LOCK, lock_digest(project, id)?.to_string());
     if let Base::Registry(_) = *project.manifest.image(ids[0])?.base {
-        annotations.insert(ANNOTATION_BASE_IMAGE_DIGEST, super::locking::base_digest(project, ids[0])?.to_string());
+        annotations.insert(ANNOTATION_BASE_IMAGE_DIGEST, super::pinned::base_digest(project, ids[0])?.to_string());
     }
     if !copies.files.is_empty() {
         let entries: Vec<_> = copies.files.iter().map(|(path, file)| (path, &file.entry)).collect();

@@ -2,7 +2,7 @@
 
 use super::builder::Builder;
 use super::layer::{self, Layer};
-use super::{base, in_docker, locking};
+use super::{base, in_docker, pinned};
 use crate::apt::{self, Source};
 use crate::base::digest::{Digest, Fields};
 use crate::base::error::Result;
@@ -46,7 +46,7 @@ pub fn known_layers(project: &Project<'_>, id: &NodeId) -> Result<(Vec<Blob>, u6
     let (ids, mut blobs, mut unbuilt) = (project.manifest.image_ids(id)?, Vec::new(), 0);
     let mut below = match &*project.manifest.image(ids[0])?.base {
         Base::Registry(reference) => {
-            base::load(project.session, reference, &locking::base_digest(project, ids[0])?)?.diff_ids()
+            base::load(project.session, reference, &pinned::base_digest(project, ids[0])?)?.diff_ids()
         }
         _ => Vec::new(),
     };

@@ -16,7 +16,7 @@ use crate::base::text;
 use crate::error;
 use crate::lockfile::{Deb, Package, WheelFile};
 use crate::manifest::NodeId;
-use crate::manifest::spec::{Base, BuildStep, Dockerfile, ImageSpec};
+use crate::manifest::spec::{Base, BuildStep, Dockerfile};
 use crate::project::{Known, Project};
 use crate::python::Wheels;
 use crate::remote::docker::Job;
@@ -106,16 +106,6 @@ pub fn install_debs(builder: &Builder<'_>, debs: &[Deb]) -> Result<Layer> {
     .context(|| "dpkg failed")
 }
 
-pub fn read_dockerfile(project: &Project<'_>, spec: &ImageSpec, dockerfile: &Dockerfile) -> Result<String> {
-    let path = match &dockerfile.source {
-        Some(source) => project.source(source)?.root()?.join(&dockerfile.path),
-        None => spec.base.place.resolve(&dockerfile.path),
-    };
-    text::read(&path).map_err(|error| {
-        error.at(&spec.base.place).or_help("the path is inside `source`, or else relative to the manifest")
-    })
-}
-
 pub fn build_dockerfile(
     project: &Project<'_>,
     id: &NodeId,
@@ -133,7 +123,7 @@ pub fn build_dockerfile(
             items.extend(tree::select(&tree, &root, "").map(|(path, file)| (path.to_owned(), Item::from(&file))));
         }
         let file = |text: String| Item::File(Attributes::of_file(false), Content::Bytes(text.into()));
-        items.insert(NAME.to_owned(), file(read_dockerfile(project, spec, dockerfile)?));
+        items.insert(NAME.to_owned(), file(key::read_dockerfile(project, spec, dockerfile)?));
         // The source has been filtered already. This only keeps the engine from copying these two.
         items.insert(".dockerignore".to_owned(), file(format!("{NAME}\n.dockerignore\n")));
         let (scratch, origin) = (session.store.scratch()?, id.to_string());

@@ -1,8 +1,9 @@
 //! Everything that decides an image's bytes. Where it is published is no part of that.
 
-use super::{annotations, locking};
+use super::{annotations, pinned};
 use crate::base::digest::{Digest, Fields};
 use crate::base::error::Result;
+use crate::base::text;
 use crate::manifest::NodeId;
 use crate::manifest::spec::{Base, Dockerfile, ImageSpec, Origin};
 use crate::project::{Known, Project};
@@ -22,7 +23,7 @@ pub fn fields(project: &Project<'_>, id: &NodeId, known: &mut Known<'_>) -> Resu
         Base::Scratch => _ = fields.set("base", "scratch"),
         Base::Debian(release) => _ = fields.set("base", format!("Debian {release}")),
         Base::Registry(_) | Base::Engine(_) => {
-            _ = fields.set_content(if spec.prebuilt { "ref" } else { "base" }, "", locking::base_digest(project, id)?)
+            _ = fields.set_content(if spec.prebuilt { "ref" } else { "base" }, "", pinned::base_digest(project, id)?)
         }
         Base::Image(parent) => known.add(&mut fields, "base", parent),
         Base::Dockerfile(dockerfile) => _ = fields.extend(dockerfile_fields(project, spec, dockerfile, known)?),
@@ -83,7 +84,7 @@ pub(super) fn dockerfile_fields(
     // .dockerignore may leave the Dockerfile out of its source, so it is hashed by itself.
     let content = match source.filter(|source| !source.is_local()) {
         Some(source) => source.origin_fields().key("dockerfile/1"),
-        None => Digest::of(super::in_docker::read_dockerfile(project, spec, dockerfile)?),
+        None => Digest::of(read_dockerfile(project, spec, dockerfile)?),
     };
     fields.set_content("base.dockerfile", &dockerfile.path, content);
     Ok(fields)
@@ -104,4 +105,14 @@ pub fn irreproducible(project: &Project<'_>, id: &NodeId) -> Result<Vec<String>>
     }
     parts.dedup();
     Ok(parts)
+}
+
+pub fn read_dockerfile(project: &Project<'_>, spec: &ImageSpec, dockerfile: &Dockerfile) -> Result<String> {
+    let path = match &dockerfile.source {
+        Some(source) => project.source(source)?.root()?.join(&dockerfile.path),
+        None => spec.base.place.resolve(&dockerfile.path),
+    };
+    text::read(&path).map_err(|error| {
+        error.at(&spec.base.place).or_help("the path is inside `source`, or else relative to the manifest")
+    })
 }

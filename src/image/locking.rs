@@ -2,8 +2,8 @@
 
 use jiff::Timestamp;
 
-use super::builder::Builder;
-use super::{base, debs, engine};
+use super::pinned::ground_fields;
+use super::{assemble, base, debs, engine};
 use crate::apt::{self, Catalog, Request};
 use crate::base::digest::{Digest, Fields};
 use crate::base::error::Result;
@@ -28,25 +28,6 @@ fn request(spec: &ImageSpec) -> Option<String> {
         _ => return None,
     };
     Some(format!("{name} for {}", spec.platform()))
-}
-
-pub fn base_digest(project: &Project<'_>, id: &NodeId) -> Result<Digest> {
-    project
-        .lock
-        .image
-        .get(&id.name)
-        .and_then(|locked| locked.base)
-        .ok_or_else(|| error!("`{id}` is not in the lock").help(format!("run `mxb lock --upgrade {id}`")))
-}
-
-/// What the lock says of the file system that an image's wheels are installed on.
-pub fn ground_fields(project: &Project<'_>, id: &NodeId) -> Result<Fields> {
-    let mut fields = Fields::new();
-    for locked in project.manifest.image_ids(id)?.iter().filter_map(|id| project.lock.image.get(&id.name)) {
-        fields.set_some("base", locked.base);
-        locked.debs().for_each(|(_, deb)| _ = fields.set(format!("apt {}", deb.name), deb.hash));
-    }
-    Ok(fields)
 }
 
 pub fn fingerprint(project: &Project<'_>, id: &NodeId) -> Result<Option<Digest>> {
@@ -103,7 +84,7 @@ pub fn refresh(
     let is_debian = matches!(*spec.base, Base::Debian(_));
     if is_debian || !spec.apt.is_empty() {
         let _progress = session.reporter.progress("Resolving", format!("the Debian packages of {id}"), None);
-        let root = if is_debian { None } else { Some(Builder::ground(project, id)?.survey()?) };
+        let root = if is_debian { None } else { Some(assemble::ground(project, id)?.survey()?) };
         let mut system =
             root.as_ref().map(|root| apt::installed(&session.store, root)).transpose()?.unwrap_or_default();
         if !is_debian && system.is_empty() {
@@ -144,7 +125,7 @@ pub fn refresh(
 /// The Python that an image has before its wheels are added.
 pub fn system_python(project: &Project<'_>, id: &NodeId) -> Result<SystemPython> {
     let _progress = project.session.reporter.progress("Reading", format!("the Python in the base of {id}"), None);
-    let ground = Builder::ground(project, id)?;
+    let ground = assemble::ground(project, id)?;
     let stack = project.manifest.image_stack(id)?;
     let path = stack
         .iter()

@@ -3,6 +3,7 @@
 //! The same lock and sources give the same digest anywhere, but for what [`irreproducible`] names.
 
 mod annotations;
+mod assemble;
 mod base;
 mod builder;
 pub mod compare;
@@ -18,6 +19,7 @@ mod layer;
 pub mod locking;
 mod origins;
 mod parts;
+pub mod pinned;
 pub mod publish;
 mod python;
 pub mod sbom;
@@ -26,7 +28,7 @@ pub mod stored;
 
 use serde::{Deserialize, Serialize};
 
-pub use builder::{build, deb_addresses, fetch, lost_base};
+pub use assemble::{build, deb_addresses, fetch, lost_base};
 pub use key::{RECIPE, fields, irreproducible};
 
 use crate::base::digest::Digest;

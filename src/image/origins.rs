@@ -1,6 +1,6 @@
 //! Where an image's layers are when the local cache lacks them: in its base's repository, or in the shared cache.
 
-use super::{base, locking, shared};
+use super::{base, pinned, shared};
 use crate::base::error::{Class, Error, Result};
 use crate::base::{process, text};
 use crate::error;
@@ -28,7 +28,7 @@ impl<'a> Origins<'a> {
         let base = match &*project.manifest.image(lowest)?.base {
             Base::Registry(reference) => Some((
                 session.repository(reference),
-                base::load(session, reference, &locking::base_digest(project, lowest)?)?.blobs().collect(),
+                base::load(session, reference, &pinned::base_digest(project, lowest)?)?.blobs().collect(),
             )),
             _ => None,
         };

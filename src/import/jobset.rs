@@ -6,9 +6,9 @@ use super::launch::family_of;
 use super::workload::Workload;
 use super::{Fate, Importer};
 use crate::base::error::Result;
+use crate::base::json::{items, word};
 use crate::error;
 use crate::python::syntax::display;
-use crate::remote::kubernetes::{items, word};
 use crate::shell::{Shell, hole, quote};
 
 const JOB: &str = "/spec/replicatedJobs/0";

@@ -11,7 +11,8 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use crate::base::digest::Digest;
-use crate::base::error::{Context, Error, Place, Result, SourceFile};
+use crate::base::error::{Context, Error, Result};
+use crate::base::place::{Place, SourceFile};
 use crate::base::platform::Platform;
 use crate::base::text;
 use crate::error;

@@ -7,7 +7,8 @@ use super::id::{Kind, NodeId};
 use super::node::{Node, Nodes};
 use super::spec::{Attachment, Cluster, Identity, Mount, Product, Spec, check_name};
 use crate::base::accelerator::Fabric;
-use crate::base::error::{Error, Placed};
+use crate::base::error::Error;
+use crate::base::place::Placed;
 use crate::error;
 
 /// XPK's limit for a pool's name leaves this much beside `-np-` and four digits.

@@ -4,7 +4,8 @@ use super::id::{Kind, NodeId};
 use super::node::{Node, Nodes};
 use super::spec::{Cluster, Compile, RunSpec, Spec};
 use crate::base::accelerator::Hardware;
-use crate::base::error::{Error, Place, Placed};
+use crate::base::error::Error;
+use crate::base::place::{Place, Placed};
 use crate::error;
 
 /// Makes these nodes anew, for the clusters that the runs have now. Returns why a run gets none.

@@ -8,7 +8,8 @@ use super::reader::{Findings, Item};
 use super::spec::Spec;
 use super::value::{Value, canonical};
 use super::vars::Vars;
-use crate::base::error::{Error, Placed, Result};
+use crate::base::error::{Error, Result};
+use crate::base::place::Placed;
 use crate::base::text;
 use crate::error;
 

@@ -7,8 +7,9 @@ use super::id::Kind;
 use super::reader::{Findings, Item};
 use super::recipe::{self, Fetch, Recipe};
 use super::value::{self, Data, Table};
-use crate::base::error::{Error, Result, SourceFile};
-use crate::base::reach::{self, Reach};
+use crate::base::error::{Error, Result};
+use crate::base::place::{Reach, SourceFile};
+use crate::base::reach::{self};
 use crate::base::text;
 use crate::error;
 

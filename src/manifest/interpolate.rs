@@ -2,7 +2,8 @@
 
 use super::value::{Data, Table, Value, canonical};
 use super::vars::Vars;
-use crate::base::error::{Error, Place};
+use crate::base::error::Error;
+use crate::base::place::Place;
 use crate::base::text;
 use crate::error;
 

@@ -38,8 +38,9 @@ pub use recipe::Recipe;
 pub use schema::schema;
 pub use vars::LOCAL_FILE;
 
-use crate::base::error::{Class, Context, Error, Placed, Result};
+use crate::base::error::{Class, Context, Error, Result};
 use crate::base::host::Host;
+use crate::base::place::Placed;
 use crate::base::text;
 use crate::error;
 use node::Nodes;

@@ -11,7 +11,8 @@ use super::spec::{Cluster, DEFAULT_INDEX, Spec};
 use super::value::{Data, Table, Value};
 use super::vars::Vars;
 use super::{inherit, matrix};
-use crate::base::error::{Error, Place, Placed, Result};
+use crate::base::error::{Error, Result};
+use crate::base::place::{Place, Placed};
 use crate::base::text;
 use crate::error;
 

@@ -9,8 +9,9 @@ use super::reader::{Findings, Item, Reader};
 use super::spec;
 use super::value::{Data, Value};
 use super::vars::Vars;
-use crate::base::error::{Error, Placed, Result};
+use crate::base::error::{Error, Result};
 use crate::base::host::Host;
+use crate::base::place::Placed;
 use crate::error;
 
 #[derive(Default)]

@@ -8,8 +8,8 @@ use indexmap::IndexMap;
 
 use super::id::{Kind, NodeId};
 use super::value::{Data, Entry, Table, Value, canonical};
-use crate::base::error::{Error, Place, Placed};
-use crate::base::reach::Reach;
+use crate::base::error::Error;
+use crate::base::place::{Place, Placed, Reach};
 use crate::base::text;
 use crate::error;
 

@@ -5,8 +5,9 @@ use std::path::{Path, PathBuf};
 use super::reader::Item;
 use super::value::Table;
 use crate::base::digest::{Digest, Fields};
-use crate::base::error::{Place, Result};
-use crate::base::reach::{self, Reach};
+use crate::base::error::Result;
+use crate::base::place::{Place, Reach};
+use crate::base::reach::{self};
 use crate::base::secret::public_address;
 
 #[derive(Debug, Clone)]

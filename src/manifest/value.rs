@@ -6,7 +6,8 @@ use indexmap::IndexMap;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use crate::base::error::{Error, Place, Result, SourceFile};
+use crate::base::error::{Error, Result};
+use crate::base::place::{Place, SourceFile};
 use crate::error;
 
 #[derive(Debug, Clone)]

@@ -4,8 +4,9 @@ use std::collections::HashMap;
 
 use super::reader::{Findings, Item};
 use super::value::{self, Data, Table, Value, canonical};
-use crate::base::error::{Class, Error, Place, Result, SourceFile};
+use crate::base::error::{Class, Error, Result};
 use crate::base::host::{Host, variable_part};
+use crate::base::place::{Place, SourceFile};
 use crate::base::text;
 use crate::error;
 

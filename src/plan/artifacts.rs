@@ -4,7 +4,7 @@ use super::outputs::{self, Outputs};
 use super::{Action, Applied, Intent, Step, awaits_resource};
 use crate::base::digest::{Digest, Fields};
 use crate::base::error::Result;
-use crate::base::pool::locked;
+use crate::base::mutex::locked;
 use crate::base::text;
 use crate::check::compile;
 use crate::image::{self, publish};
@@ -111,7 +111,7 @@ pub fn plan_image(project: &Project<'_>, id: &NodeId, known: &mut Known<'_>, int
         .filter(|_| irreproducible.is_empty())
         .and_then(|(applied, key)| applied.outputs_of(&key));
     if project.manifest.image(id)?.prebuilt {
-        step.outputs = Some(outputs::of_prebuilt(image::locking::base_digest(project, id)?, step.inputs));
+        step.outputs = Some(outputs::of_prebuilt(image::pinned::base_digest(project, id)?, step.inputs));
     }
     let mut step = step.build(applied, known);
     step.remarks.extend(

@@ -12,8 +12,8 @@ use crate::manifest::spec::Cluster;
 use crate::project::{Known, Project};
 use crate::run::job::Job;
 use crate::run::kubernetes::{Decision, Next, Remote, Site};
+use crate::run::phase::Phase;
 use crate::run::record::{History, Record, State};
-use crate::run::status::Phase;
 use crate::run::{self, verdict};
 
 pub fn plan(project: &Project<'_>, id: &NodeId, known: &mut Known<'_>, intent: Intent<'_>) -> Result<Step> {

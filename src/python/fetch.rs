@@ -4,7 +4,7 @@ use super::inputs::Inputs;
 use super::listing::IndexFile;
 use super::{Tools, Wheels, conda};
 use crate::base::error::{Context, Result};
-use crate::base::pool::locked;
+use crate::base::mutex::locked;
 use crate::base::report::Progress;
 use crate::base::requirement::{Direct, Requirement};
 use crate::base::text;

@@ -10,7 +10,7 @@ use super::target::FileName;
 use super::{Page, Wheels};
 use crate::base::error::{Context, Result};
 use crate::base::host::variable_part;
-use crate::base::pool::locked;
+use crate::base::mutex::locked;
 use crate::base::secret::{Login, Secret};
 use crate::error;
 use crate::manifest::spec::{DEFAULT_INDEX, IndexLocation, IndexSpec};
@@ -18,6 +18,9 @@ use crate::manifest::{Kind, NodeId};
 use crate::remote::http::Address;
 use crate::session::Session;
 use crate::source::hashes::{Stamp, hash_files};
+
+/// Starts the name of the index that stands for the base's packages. No index of a manifest can have such a name.
+pub const INDEX_PREFIX: &str = "base:";
 
 #[derive(Debug, Clone)]
 pub enum Index {
@@ -32,7 +35,7 @@ impl Wheels<'_> {
             let address = self.tools.default_index.get(|| self.find_default_index())?;
             return Ok(Index::Simple(Address { login: self.login(name, None, address.login)?, url: address.url }));
         }
-        if let Some(folder) = name.strip_prefix(super::system::INDEX_PREFIX) {
+        if let Some(folder) = name.strip_prefix(INDEX_PREFIX) {
             return Ok(Index::Folder(folder.into()));
         }
         let id = NodeId::new(Kind::Index, name);

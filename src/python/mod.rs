@@ -36,7 +36,7 @@ pub use system::SystemPython;
 
 use crate::base::digest::{Digest, Fields};
 use crate::base::error::Result;
-use crate::base::pool::Lazy;
+use crate::base::mutex::Lazy;
 use crate::base::requirement::Direct;
 use crate::error;
 use crate::lockfile::{Lock, LockedWheels, Package, WheelFile};

@@ -8,7 +8,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use pep440_rs::Version;
 use pep508_rs::{ExtraName, VersionOrUrl};
 
-use super::resolve::Resolver;
+use super::Wheels;
+use super::target::Target;
 use super::uv::Answer;
 use crate::base::error::Result;
 use crate::base::requirement::Named;
@@ -38,10 +39,11 @@ pub fn extra_names<'a>(extras: impl IntoIterator<Item = &'a String>) -> Vec<Extr
     extras.into_iter().filter_map(|extra| extra.parse().ok()).collect()
 }
 
-impl Resolver<'_> {
+impl Wheels<'_> {
     /// `own` holds the manifest's requirements and constraints.
     pub(super) fn demands(
         &self,
+        target: &Target,
         chosen: &Package,
         own: &[&Named],
         answers: &BTreeMap<String, Answer>,
@@ -54,11 +56,11 @@ impl Resolver<'_> {
         // An extra can name another extra of its own package.
         let parents: Vec<&Package> =
             answers[&chosen.name].via.iter().filter_map(|name| packages.get(name)).chain([chosen]).collect();
-        let declared = self.wheels.session.http.pool.map(&parents, |parent| self.wheels.metadata(parent))?;
+        let declared = self.session.http.pool.map(&parents, |parent| self.metadata(parent))?;
         for (parent, metadata) in parents.iter().zip(declared) {
             let extras = extra_names(&answers[&parent.name].extras);
             for requirement in metadata.requirements().filter(|requirement| requirement.name.as_ref() == chosen.name) {
-                if requirement.evaluate_markers(&self.target.markers, &extras) {
+                if requirement.evaluate_markers(&target.markers, &extras) {
                     demands.add(&format!("{} {}", parent.name, parent.version), &requirement, &version);
                     demands.parents.insert(parent.name.clone());
                 }

@@ -3,7 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use crate::base::digest::Digest;
-use crate::base::error::{Context, Error, Place, Placed, Result, SourceFile};
+use crate::base::error::{Context, Error, Result};
+use crate::base::place::{Place, Placed, SourceFile};
 use crate::base::requirement::Requirement;
 use crate::base::text;
 use crate::error;

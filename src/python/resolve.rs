@@ -14,7 +14,8 @@ use super::locate::is_later;
 use super::ranges::{Demands, extra_names};
 use super::target::{Target, normalize};
 use super::uv::{self, Answer, Question};
-use crate::base::error::{Placed, Result};
+use crate::base::error::Result;
+use crate::base::place::Placed;
 use crate::base::requirement::{Direct, Named, Requirement, bracketed};
 use crate::base::text;
 use crate::lockfile::Package;
@@ -214,7 +215,10 @@ impl Resolver<'_> {
             packages = self.locate_all(&answers, chosen, &packages)?;
             let mut demands = BTreeMap::new();
             for package in chosen.values().filter(|package| answers.contains_key(&package.name)) {
-                demands.insert(package.name.clone(), self.demands(package, &own, &answers, &packages)?);
+                demands.insert(
+                    package.name.clone(),
+                    self.wheels.demands(&self.target, package, &own, &answers, &packages)?,
+                );
             }
             let mut settled = true;
             for (name, demand) in &demands {

@@ -5,12 +5,14 @@ use std::path::{Path, PathBuf};
 
 use pep508_rs::VersionOrUrl;
 
+use super::index::INDEX_PREFIX;
 use super::metadata::Metadata;
 use super::target::{FileName, Target};
 use super::uv::{self, Answer, Question};
 use super::{Inputs, Wheels};
 use crate::base::digest::Fields;
-use crate::base::error::{Context, Placed, Result};
+use crate::base::error::{Context, Result};
+use crate::base::place::Placed;
 use crate::base::requirement::Requirement;
 use crate::base::text;
 use crate::error;
@@ -19,8 +21,6 @@ use crate::manifest::spec::WheelsSpec;
 use crate::rootfs::{Node, RootFs, ancestors, join, split};
 use crate::store::{Store, files};
 
-/// Starts the name of the index that stands for the base's packages. No index of a manifest can have such a name.
-pub const INDEX_PREFIX: &str = "base:";
 /// A mix of these from the base and from an index fails only when the job starts.
 const TOGETHER: [&str; 8] = [
     "jax",

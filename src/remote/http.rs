@@ -12,7 +12,8 @@ use url::Url;
 
 use crate::base::error::{Class, Context, Error, Result};
 use crate::base::host::Host;
-use crate::base::pool::{Lazy, Pool};
+use crate::base::mutex::Lazy;
+use crate::base::pool::Pool;
 use crate::base::process;
 use crate::base::secret::{Login, Secret, public_address};
 use crate::error;

@@ -17,7 +17,8 @@ use super::google::Tokens;
 use super::http::{Failure, Http};
 use crate::base::error::{Class, Error, Result};
 use crate::base::host::Host;
-use crate::base::pool::{Lazy, locked};
+use crate::base::json::{items, word};
+use crate::base::mutex::{Lazy, locked};
 use crate::base::secret::{Secret, public_address};
 use crate::base::text;
 use crate::error;
@@ -173,16 +174,6 @@ pub fn root_of(version: &str) -> String {
 pub fn with_query(path: &str, parameters: &[(&str, &str)]) -> String {
     let query = url::form_urlencoded::Serializer::new(String::new()).extend_pairs(parameters).finish();
     format!("{path}{}{query}", if path.contains('?') { '&' } else { '?' })
-}
-
-/// The items of a JSON array. Anything else has none.
-pub fn items(value: &Value) -> &[Value] {
-    value.as_array().map_or(&[], Vec::as_slice)
-}
-
-/// A JSON string. Anything else is empty.
-pub fn word(value: &Value) -> &str {
-    value.as_str().unwrap_or("")
 }
 
 impl Answer {

@@ -15,7 +15,7 @@ use super::supervise::{self, Exit, Process};
 use super::variables;
 use crate::base::digest::{Digest, Fields};
 use crate::base::error::{Context, Result};
-use crate::base::pool::locked;
+use crate::base::mutex::locked;
 use crate::base::process;
 use crate::image;
 use crate::manifest::NodeId;

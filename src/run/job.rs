@@ -3,8 +3,9 @@
 use std::path::Path;
 
 use crate::base::accelerator::{Accelerator, Hardware};
-use crate::base::error::{Placed, Result};
+use crate::base::error::Result;
 use crate::base::host::Host;
+use crate::base::place::Placed;
 use crate::base::secret::Secret;
 use crate::base::text;
 use crate::error;

@@ -17,7 +17,7 @@ use super::record::{History, Record};
 use super::supervise::{self, Exit, Process};
 use super::variables::{self, Variables};
 use crate::base::error::Result;
-use crate::base::pool::locked;
+use crate::base::mutex::locked;
 use crate::base::process::{self, Running, Target};
 use crate::error;
 use crate::manifest::spec::MaxText;

@@ -12,6 +12,7 @@ mod launch;
 pub mod local;
 pub mod maxtext;
 pub mod metrics;
+pub mod phase;
 pub mod record;
 pub mod status;
 pub mod successes;

@@ -1,7 +1,6 @@
 //! How a run's last attempt stands, wherever it is, and stopping it.
 
 use std::collections::BTreeSet;
-use std::fmt::{self, Display};
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -9,6 +8,7 @@ use jiff::Timestamp;
 use super::docker;
 use super::job::Job;
 use super::kubernetes::Remote;
+use super::phase::{Phase, Status};
 use super::record::{History, Record, State};
 use crate::base::error::Result;
 use crate::base::process;
@@ -16,82 +16,6 @@ use crate::manifest::spec::Cluster;
 use crate::manifest::{Kind, NodeId};
 use crate::project::Project;
 use crate::store::files;
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Phase {
-    /// Its `mxb` was stopped between claiming the name and creating the workload.
-    Unsubmitted,
-    Queued,
-    Admitted,
-    WaitingForNodes,
-    Pulling,
-    Running,
-    Preempted,
-    Succeeded,
-    Failed,
-    Interrupted,
-    Cancelled,
-    Lost,
-}
-
-#[derive(Debug, Clone)]
-pub struct Status {
-    pub phase: Phase,
-    pub reason: String,
-    pub restarts: u32,
-    pub ended: Option<Timestamp>,
-}
-
-impl Phase {
-    pub fn is_final(self) -> bool {
-        matches!(self, Self::Succeeded | Self::Failed | Self::Interrupted | Self::Cancelled | Self::Lost)
-    }
-}
-
-impl Display for Phase {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::WaitingForNodes => formatter.pad("waiting for nodes"),
-            other => formatter.pad(&format!("{other:?}").to_lowercase()),
-        }
-    }
-}
-
-impl Status {
-    pub fn new(phase: Phase, reason: impl Into<String>) -> Self {
-        Self { phase, reason: reason.into(), restarts: 0, ended: None }
-    }
-
-    pub fn of_record(record: &Record) -> Self {
-        let phase = match record.state {
-            State::Running => Phase::Running,
-            State::Succeeded => Phase::Succeeded,
-            State::Failed => Phase::Failed,
-            State::Interrupted => Phase::Interrupted,
-            State::Cancelled => Phase::Cancelled,
-            State::Lost => Phase::Lost,
-        };
-        Self {
-            phase,
-            reason: record.reason.clone().unwrap_or_default(),
-            restarts: record.restarts,
-            ended: record.finished,
-        }
-    }
-}
-
-impl Display for Status {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "{}", self.phase)?;
-        if self.restarts > 0 {
-            write!(formatter, " after {}", crate::base::text::count(self.restarts as usize, "restart"))?;
-        }
-        self.reason
-            .lines()
-            .next()
-            .map_or(Ok(()), |line| write!(formatter, " ({})", line.trim_end_matches(", after printing:")))
-    }
-}
 
 pub struct Attempt<'a> {
     pub record: Record,

@@ -7,7 +7,7 @@ use foldhash::HashMap;
 
 use super::record::{History, Record, State};
 use crate::base::digest::Fields;
-use crate::base::pool::locked;
+use crate::base::mutex::locked;
 
 #[derive(Default)]
 pub struct Successes(HashMap<String, Box<Record>>);

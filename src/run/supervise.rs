@@ -11,7 +11,7 @@ use super::journal::Journal;
 use super::record::{History, Record, State};
 use crate::base::error::{Error, Result};
 use crate::base::lines::Lines;
-use crate::base::pool::locked;
+use crate::base::mutex::locked;
 use crate::base::{process, text};
 use crate::project::Project;
 use crate::store::files::FileLock;

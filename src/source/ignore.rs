@@ -2,7 +2,8 @@
 
 use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
 
-use crate::base::error::{Placed, Result};
+use crate::base::error::Result;
+use crate::base::place::Placed;
 use crate::error;
 
 /// Left out at any depth, unless a `!` pattern ends with the name. They differ between two copies of one project,

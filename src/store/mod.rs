@@ -20,7 +20,7 @@ use tempfile::{NamedTempFile, TempDir};
 
 use crate::base::digest::{Digest, Hashing};
 use crate::base::error::{Context, Result};
-use crate::base::pool::locked;
+use crate::base::mutex::locked;
 use crate::error;
 use files::FileLock;
 use lease::Lease;

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use super::{Store, files};
 use crate::base::digest::{Digest, Fields, Hashing};
 use crate::base::error::{Context, Result};
-use crate::base::pool::locked;
+use crate::base::mutex::locked;
 
 fn seal(folder: &Path) -> Result<Digest> {
     // Python writes bytecode into an installation that it runs from, and checks that itself. A conda package has `info`.

@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::fs;
+use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::process::Command;
 
@@ -12,7 +13,7 @@ use crate::support::git::Repository;
 use crate::support::index::Fault;
 use crate::support::registry::{Mishap, Registry};
 use crate::support::server::Reply;
-use crate::support::{Dice, Project, Ran, Server, Wheel, files_in, repository_path, sha256};
+use crate::support::{Dice, Project, Ran, Server, Started, Wheel, files_in, repository_path, sha256};
 
 /// A project with every kind of input, and what it gives when nothing goes wrong.
 struct Scene {
@@ -170,6 +171,7 @@ fn a_full_disk_is_named_and_loses_nothing() {
     assert!(refusals > 8, "{refusals}");
     scene.reset();
     scene.with_fault("apply", "FULL_AT", 1).exits(1).says(&["mxb gc"]);
+    scene.with_fault("gc --max-size 0", "FULL_AT", 1).ok().prints(&["The cache holds 0 B"]);
 }
 
 #[test]
@@ -196,6 +198,7 @@ fn a_server_that_never_answers_meets_the_time_out() {
     let silent = Server::new(|_| Reply { stalls: true, ..Reply::status(200) });
     let manifests = [
         format!("source.s.git = '{}/r.git'", silent.url()),
+        format!("source.s.git = 'git://{}/r.git'", silent.address),
         format!("source.s.url = '{}/s.tar'", silent.url()),
         format!("image.i.base = '{}/base:1'", silent.address),
         format!(
@@ -241,14 +244,47 @@ fn damage_in_the_cache_is_never_served_and_costs_one_apply_at_most() {
 }
 
 #[test]
+fn a_wheel_whose_damage_its_own_record_misses_is_not_used() {
+    let scene = Scene::new();
+    let wheel = scene.own_files().into_iter().find(|path| fs::read(path).unwrap().starts_with(b"PK")).unwrap();
+    let mut bytes = fs::read(&wheel).unwrap();
+    // The mode of the first entry, in the central directory.
+    let mode = bytes.windows(4).position(|window| window == b"PK\x01\x02").unwrap() + 40;
+    bytes[mode] ^= 1;
+    scene.reset();
+    fs::write(&wheel, bytes).unwrap();
+    scene.project.write("lockfiles/maxtext.lock", &scene.lock);
+    scene.project.mxb("apply").exits(1).says(&["was damaged"]);
+    scene.assert_converges();
+}
+
+#[test]
+fn a_credential_helper_that_never_answers_meets_the_time_out() {
+    let registry = Registry::new();
+    registry.change(|contents| contents.rules.login = Some("me:password".to_owned()));
+    let mut project = Project::new(&format!("image.i.base = '{}/base:1'", registry.host()));
+    project.write("bin/docker-credential-stuck", "#!/bin/sh\nexec sleep 20\n");
+    fs::set_permissions(project.path("bin/docker-credential-stuck"), fs::Permissions::from_mode(0o755)).unwrap();
+    crate::support::write(&project.home.join(".docker/config.json"), r#"{ "credsStore": "stuck" }"#);
+    project.set_env("PATH", format!("{}:/usr/bin:/bin", project.path("bin").display()));
+    project.set_env("MXB_HTTP_TIMEOUT", "2");
+    project.mxb("lock").exits(1).says(&["credential helper", "no answer"]);
+}
+
+#[test]
 fn eight_processes_and_gc_share_one_cache() {
     let scene = Scene::new();
     scene.reset();
-    let mut applies = Vec::from([(); 8].map(|()| scene.project.start("apply --json")));
-    while let Some(apply) = applies.pop() {
-        scene.project.mxb("gc").ok();
-        assert_eq!(apply.finish().ok().node("image.i")["outputs"]["digest"], scene.digest);
-    }
+    let applies = [(); 8].map(|()| scene.project.start("apply --json"));
+    std::thread::scope(|scope| {
+        let all = scope.spawn(|| applies.map(Started::finish));
+        while !all.is_finished() {
+            scene.project.mxb("gc --max-size 0").ok();
+        }
+        for ran in all.join().unwrap() {
+            assert_eq!(ran.ok().node("image.i")["outputs"]["digest"], scene.digest);
+        }
+    });
     scene.assert_converges();
     assert_eq!(scene.project.read("starts").lines().count(), 1);
 }

@@ -58,7 +58,7 @@ fn fuzz(project: &Project, file: &str, sample: &[u8], arguments: &str) {
         let is_clear =
             ran.code == 0 || (ran.code == 1 && ran.stderr.contains("error:") && ran.stderr.contains("help:"));
         assert!(is_clear && !ran.stderr.contains("panicked"), "{}\n{}", String::from_utf8_lossy(&input), ran.stderr);
-        refused += usize::from(ran.stderr.contains("error:") || ran.stderr.contains("warning:"));
+        refused += usize::from(ran.stderr.contains(file));
     }
     assert!(refused > 0, "nothing was noticed in {file}");
 }

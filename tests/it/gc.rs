@@ -64,7 +64,11 @@ fn work_in_progress_stays_and_what_a_killed_process_left_goes() {
     for arguments in ["apply run.r", "exec run.r -- sh -c"] {
         let mut command = project.command(&arguments.split(' ').collect::<Vec<_>>());
         let running = crate::support::Started::new(
-            command.args(arguments.ends_with("-c").then_some("touch started; exec sleep 600")),
+            command.args(
+                arguments
+                    .ends_with("-c")
+                    .then_some("exec 3>&- 4>&- 5>&- 6>&- 7>&- 8>&- 9>&-; touch started; exec sleep 600"),
+            ),
         );
         project.wait_for_file("started");
         project.mxb("gc --max-size 0").ok().says(&["another mxb is using them"]);
@@ -74,4 +78,21 @@ fn work_in_progress_stays_and_what_a_killed_process_left_goes() {
         assert_eq!(files_in(&project.cache), [project.cache.join("v1/gate")]);
         fs::remove_file(project.path("started")).unwrap();
     }
+}
+
+#[test]
+fn what_is_not_ours_stays() {
+    let (project, _server) = project("");
+    let theirs = ["v1/tmp/notes", "v1/results/checkpoint", "v1/blobs/README"].map(|path| project.cache.join(path));
+    theirs.iter().for_each(|path| crate::support::write(path, "mine"));
+    project.mxb("gc --max-size 0").ok();
+    assert!(theirs.iter().all(|path| path.exists()) && cached(&project).is_empty());
+}
+
+#[test]
+fn what_a_command_has_just_used_stays_usable_offline() {
+    let (project, _server) = project("run.r = { needs = ['source.a'], command = 'cat $MXB_SOURCE_A' }");
+    project.mxb("apply -q").ok();
+    age(&project, 40);
+    ["apply", "gc", "apply --offline --rerun -q"].iter().for_each(|arguments| _ = project.mxb(arguments).ok());
 }

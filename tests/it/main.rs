@@ -14,6 +14,7 @@ mod fuzz;
 mod gc;
 mod images;
 mod import;
+mod imports;
 mod indexes;
 mod jobs;
 mod lock;

@@ -4,7 +4,8 @@ use indexmap::IndexMap;
 use jiff::Timestamp;
 use semver::Version;
 
-use crate::base::error::{Error, Placed};
+use crate::base::error::Error;
+use crate::base::place::Placed;
 use crate::error;
 use crate::manifest::id::{Kind, NodeId};
 use crate::manifest::reader::{Item, Reader};

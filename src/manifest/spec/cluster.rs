@@ -5,7 +5,7 @@ use indexmap::IndexMap;
 
 use super::cloud::Gke;
 use crate::base::accelerator::Accelerator;
-use crate::base::error::Placed;
+use crate::base::place::Placed;
 use crate::error;
 use crate::manifest::id::{Kind, NodeId};
 use crate::manifest::reader::{Item, Reader};

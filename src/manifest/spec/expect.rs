@@ -1,4 +1,4 @@
-use crate::base::error::Placed;
+use crate::base::place::Placed;
 use crate::error;
 use crate::manifest::reader::Item;
 use crate::manifest::value::canonical;

@@ -4,7 +4,8 @@ use indexmap::IndexMap;
 use oci_spec::distribution::Reference;
 use url::Url;
 
-use crate::base::error::{Error, Placed};
+use crate::base::error::Error;
+use crate::base::place::Placed;
 use crate::base::platform::Platform;
 use crate::error;
 use crate::manifest::id::{self, Kind, NodeId};

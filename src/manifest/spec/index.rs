@@ -2,7 +2,7 @@ use std::path::PathBuf;
 
 use url::Url;
 
-use crate::base::error::Placed;
+use crate::base::place::Placed;
 use crate::base::secret::Secret;
 use crate::error;
 use crate::manifest::reader::{Item, Reader};

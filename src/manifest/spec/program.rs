@@ -2,7 +2,7 @@
 
 use indexmap::IndexMap;
 
-use crate::base::error::{Place, Placed};
+use crate::base::place::{Place, Placed};
 use crate::error;
 use crate::manifest::reader::{Item, Reader};
 use crate::manifest::value::{Data, Value};

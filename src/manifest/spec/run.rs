@@ -9,7 +9,7 @@ use super::expect::{self, Expectation};
 use super::program::{self, MaxText, Program, RunStep};
 use super::storage::{self, Mount};
 use crate::base::accelerator::Accelerator;
-use crate::base::error::{Place, Placed};
+use crate::base::place::{Place, Placed};
 use crate::base::secret::Secret;
 use crate::error;
 use crate::manifest::id::{Kind, NodeId};

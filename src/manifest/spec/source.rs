@@ -3,7 +3,7 @@ use std::path::PathBuf;
 use url::Url;
 
 use crate::base::digest::Digest;
-use crate::base::error::Placed;
+use crate::base::place::Placed;
 use crate::error;
 use crate::manifest::reader::{Item, Reader};
 

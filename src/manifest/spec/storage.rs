@@ -1,7 +1,7 @@
 use std::path::PathBuf;
 
 use super::cloud::Managed;
-use crate::base::error::Placed;
+use crate::base::place::Placed;
 use crate::error;
 use crate::manifest::id::{Kind, NodeId};
 use crate::manifest::reader::{Item, Reader};

@@ -5,7 +5,7 @@ use pep440_rs::{Version, VersionSpecifiers};
 use pep508_rs::PackageName;
 
 use super::index::DEFAULT_INDEX;
-use crate::base::error::Placed;
+use crate::base::place::Placed;
 use crate::base::platform::Platform;
 use crate::error;
 use crate::manifest::id::{Kind, NodeId};

@@ -10,7 +10,7 @@ use google_cloud_auth::credentials::Builder;
 use super::settings;
 use crate::base::error::{Context, Error, Result};
 use crate::base::host::Host;
-use crate::base::pool::locked;
+use crate::base::mutex::locked;
 use crate::base::secret::Secret;
 use crate::base::{process, text};
 use crate::error;

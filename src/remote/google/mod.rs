@@ -15,9 +15,9 @@ pub use problem::Problem;
 pub use settings::default_project;
 
 use super::http::{self, Document, Failure, Http};
-use super::kubernetes::word;
 use crate::base::error::{Class, Context, Result};
 use crate::base::host::Host;
+use crate::base::json::word;
 use crate::base::process;
 
 const LONGEST_POLL: Duration = Duration::from_secs(10);

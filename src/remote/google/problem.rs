@@ -6,9 +6,9 @@ use serde_json::Value;
 use super::Api;
 use super::credentials::LOGIN_HELP;
 use crate::base::error::Error;
+use crate::base::json::{items, word};
 use crate::base::text;
 use crate::error;
-use crate::remote::kubernetes::{items, word};
 
 /// In lower case. They are those that terraform-provider-google retries, and GKE's for its one operation at a time.
 const PASSING: [&str; 12] = [

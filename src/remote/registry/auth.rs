@@ -13,7 +13,7 @@ use url::Url;
 use super::{is_google, is_loopback};
 use crate::base::error::Context;
 use crate::base::host::Host;
-use crate::base::pool::locked;
+use crate::base::mutex::locked;
 use crate::base::secret::Secret;
 use crate::error;
 use crate::remote::http::{self, Attempt, Document, Http};

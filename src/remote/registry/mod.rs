@@ -17,7 +17,7 @@ use super::http::{self, Attempt, Document, Failure, Http};
 use crate::base::digest::Digest;
 use crate::base::error::{Class, Context, Error, Result};
 use crate::base::host::Host;
-use crate::base::pool::locked;
+use crate::base::mutex::locked;
 use crate::base::report::Progress;
 use crate::base::secret::Secret;
 use crate::base::text;

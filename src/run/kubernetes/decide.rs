@@ -3,8 +3,8 @@
 use super::Remote;
 use crate::base::error::Result;
 use crate::error;
+use crate::run::phase::{Phase, Status};
 use crate::run::record::{History, Record, State};
-use crate::run::status::{Phase, Status};
 
 pub struct Decision {
     pub next: Next,

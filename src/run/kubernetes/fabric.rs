@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::objects::{Blueprint, mount, push};
+use super::blueprint::{Blueprint, mount, push};
 use crate::base::accelerator::Fabric;
 
 pub const APERTURE: &str = "/dev/aperture_devices";

@@ -213,7 +213,7 @@ impl Remote<'_> {
             return Err(error.help("name one with --host, or leave out --follow").class(Class::Misuse));
         }
         self.learn_secrets(workload)?;
-        let (mut streams, mut outage) = (Streams::new(self, HashMap::new()), super::watch::Outage::default());
+        let (mut streams, mut outage) = (Streams::new(self, HashMap::new()), super::outage::Outage::default());
         while follow && !outage.bear(self, || Ok(self.observe(record)?.phase.is_final()))?.unwrap_or(false) {
             outage.bear(self, || streams.attach(&self.pods(workload, &which)?, true))?;
             streams.pump(Duration::from_secs(1), sink)?;

@@ -1,11 +1,13 @@
 //! A job as a JobSet, or as an Indexed Job. It starts at most once for each attempt, from however many machines.
 
+mod blueprint;
 mod decide;
 mod fabric;
 mod ledger;
 mod logs;
 mod names;
 mod objects;
+mod outage;
 mod pods;
 mod post_mortem;
 mod queue;
@@ -104,7 +106,7 @@ impl Draft {
     }
 
     fn objects(&self, job: &Job<'_>, site: &Site, name: &str) -> Result<Vec<Value>> {
-        objects::Blueprint { job, site, container: &self.container, name, image: &self.image }.objects()
+        blueprint::Blueprint { job, site, container: &self.container, name, image: &self.image }.objects()
     }
 }
 

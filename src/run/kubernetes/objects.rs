@@ -4,48 +4,16 @@ use std::collections::BTreeMap;
 
 use serde_json::{Map, Value, json};
 
+use super::blueprint::{Blueprint, escape, mount, push};
 use super::names::{self, CONTAINER, REPLICATED_JOB, WORKLOAD_LABEL};
-use super::site::{Priority, Site};
+use super::site::Priority;
 use super::{fabric, variables};
 use crate::base::accelerator::{Fabric, Hardware};
 use crate::base::error::Result;
 use crate::cloud::queues::XPK_ACCOUNT;
 use crate::error;
-use crate::run::container::{Container, OUTPUT};
+use crate::run::container::OUTPUT;
 use crate::run::job::Job;
-
-pub struct Blueprint<'a> {
-    pub job: &'a Job<'a>,
-    pub site: &'a Site,
-    pub container: &'a Container,
-    pub name: &'a str,
-    pub image: &'a str,
-}
-
-/// kubelet reads `$(NAME)` as a variable, and `$$` as one `$`.
-pub fn escape(text: &str) -> String {
-    let mut escaped = String::with_capacity(text.len());
-    for (position, character) in text.char_indices() {
-        escaped.push(character);
-        escaped.extend((character == '$' && text[position + 1..].starts_with(['$', '('])).then_some('$'));
-    }
-    escaped
-}
-
-/// Adds to a list, which is made if it is absent.
-pub fn push(list: &mut Value, item: Value) {
-    match list {
-        Value::Array(items) => items.push(item),
-        _ => *list = json!([item]),
-    }
-}
-
-/// Mounts a new volume in the run's container. `source` is the volume without its name.
-pub fn mount(pod: &mut Value, name: &str, mut source: Value, at: &str) {
-    source["name"] = json!(name);
-    push(&mut pod["volumes"], source);
-    push(&mut pod["containers"][0]["volumeMounts"], json!({ "name": name, "mountPath": at }));
-}
 
 /// Leaves out the fields that are null or empty. The items of a list all stay.
 fn prune(value: &mut Value) {

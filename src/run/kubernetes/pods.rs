@@ -5,7 +5,8 @@ use serde_json::Value;
 use super::Remote;
 use super::names::{CONTAINER, WORKLOAD_LABEL};
 use crate::base::error::Result;
-use crate::remote::kubernetes::{items, with_query, word};
+use crate::base::json::{items, word};
+use crate::remote::kubernetes::with_query;
 use crate::run::record::Workload;
 
 const SLICE_KEY: &str = "jobset.sigs.k8s.io/job-index";

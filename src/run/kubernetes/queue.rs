@@ -5,11 +5,11 @@ use serde_json::Value;
 use super::objects::node_selector;
 use super::site::{Site, Survey, name_of};
 use crate::base::error::Result;
+use crate::base::json::{items, word};
 use crate::base::report::Reporter;
 use crate::base::text;
 use crate::cloud::queues::XPK_QUEUE;
 use crate::error;
-use crate::remote::kubernetes::{items, word};
 use crate::run::job::Job;
 
 impl Site {

@@ -5,12 +5,13 @@ use serde_json::Value;
 
 use crate::base::accelerator::Fabric;
 use crate::base::error::{Error, Result};
+use crate::base::json::{items, word};
 use crate::base::report::Reporter;
 use crate::base::text;
 use crate::cloud::queues::{XPK_ACCOUNT, XPK_QUEUE};
 use crate::error;
 use crate::manifest::spec::{Mount, Product};
-use crate::remote::kubernetes::{Client, items, word};
+use crate::remote::kubernetes::Client;
 use crate::run::job::{Job, Origin};
 
 const XPK_PRIORITY: &str = "medium";

@@ -6,9 +6,10 @@ use super::names::REPLICATED_JOB;
 use super::pods::{Pod, Which, condition, explain};
 use super::{Remote, site};
 use crate::base::error::Result;
-use crate::remote::kubernetes::{items, with_query, word};
+use crate::base::json::{items, word};
+use crate::remote::kubernetes::with_query;
+use crate::run::phase::{Phase, Status};
 use crate::run::record::{Record, Submission, Workload};
-use crate::run::status::{Phase, Status};
 
 fn holds(object: &Value, kind: &str) -> bool {
     condition(object, kind)["status"] == "True"

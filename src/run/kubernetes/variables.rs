@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 
+use super::blueprint::{Blueprint, escape};
 use super::names::REPLICATED_JOB;
-use super::objects::{Blueprint, escape};
 use crate::base::accelerator::{Fabric, Hardware};
 use crate::run::variables::{self, Seat, Variables};
 

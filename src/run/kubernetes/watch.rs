@@ -10,19 +10,18 @@ use serde_json::json;
 
 use super::Remote;
 use super::logs::{Cursor, Streams};
+use super::outage::Outage;
 use super::pods::Which;
-use crate::base::error::{Class, Result};
+use crate::base::error::Result;
 use crate::base::process;
 use crate::run::job::Job;
 use crate::run::journal::{Journal, Lengths};
+use crate::run::phase::{Phase, Status};
 use crate::run::record::{History, Record, Stage, State, Submission};
-use crate::run::status::{Phase, Status};
 use crate::store::files;
 
 /// How long a finished workload stays, with its pods' logs, once its result is on record.
 const TTL: Duration = Duration::from_secs(12 * 60 * 60);
-/// An outage is borne for this many times the time-out of one request.
-const PATIENCE: u32 = 10;
 const PROGRESS: &str = "progress.json";
 
 /// How far an attempt's log has been saved in this folder.
@@ -38,32 +37,6 @@ struct Progress {
 pub fn has_whole_log(folder: &Path) -> bool {
     folder.join(crate::run::record::LOG).exists()
         && files::read_json::<Progress>(&folder.join(PROGRESS)).is_some_and(|progress| progress.is_whole)
-}
-
-/// Since when the cluster has been out of reach.
-#[derive(Default)]
-pub struct Outage(Option<Instant>);
-
-impl Outage {
-    /// Nothing while the cluster is out of reach, and may come back.
-    pub fn bear<T>(&mut self, remote: &Remote<'_>, call: impl FnOnce() -> Result<T>) -> Result<Option<T>> {
-        let session = remote.project.session;
-        match call() {
-            Err(error) if error.is(Class::Outage) => {
-                if self.0.is_none() {
-                    session.reporter.status("Waiting", format!("for the cluster of {}: {error}", remote.id));
-                }
-                match self.0.get_or_insert_with(Instant::now).elapsed() < session.http.timeout * PATIENCE {
-                    true => Ok(None),
-                    false => Err(error.help("the run goes on without mxb; the next `mxb apply` attaches to it")),
-                }
-            }
-            other => {
-                self.0 = None;
-                other.map(Some)
-            }
-        }
-    }
 }
 
 impl Remote<'_> {

@@ -34,5 +34,6 @@ ssize_t write(int file, const void *bytes, size_t count) {
 }
 
 int fsync(int file) { return fails(1) ? -1 : REAL(fsync)(file); }
+int mkdir(const char *path, mode_t mode) { return access(path, F_OK) && fails(1) ? -1 : REAL(mkdir)(path, mode); }
 int rename(const char *from, const char *to) { return fails(0) ? -1 : REAL(rename)(from, to); }
 int unlinkat(int folder, const char *path, int flags) { return fails(0) ? -1 : REAL(unlinkat)(folder, path, flags); }
