@@ -18,6 +18,7 @@ use crate::store::files::{self, FileLock};
 
 const FORMAT: u32 = 1;
 const CHOSEN: &str = "chosen";
+pub const RECORD: &str = "record.json";
 pub const LOG: &str = "log";
 pub const STEPS: &str = "steps.jsonl";
 
@@ -192,16 +193,12 @@ pub struct History {
 
 impl History {
     pub fn of(manifest: &Manifest, id: &NodeId) -> Self {
-        Self::named(&manifest.state_folder(), &id.name)
+        Self { folder: Self::root(&manifest.state_folder()).join(&id.name) }
     }
 
     /// The folder below `state` that holds every history.
     pub fn root(state: &Path) -> PathBuf {
         state.join("runs")
-    }
-
-    pub fn named(state: &Path, name: &str) -> Self {
-        Self { folder: Self::root(state).join(name) }
     }
 
     pub fn folder(&self, attempt: u32) -> PathBuf {
@@ -242,7 +239,7 @@ impl History {
     pub fn records(&self) -> impl Iterator<Item = Result<Record>> {
         let (attempts, failure) =
             self.attempts().map_or_else(|error| (Vec::new(), Some(Err(error))), |all| (all, None));
-        let read = |attempt| read(&self.folder(attempt).join("record.json")).transpose();
+        let read = |attempt| read(&self.folder(attempt).join(RECORD)).transpose();
         failure.into_iter().chain(attempts.into_iter().filter_map(read))
     }
 
@@ -261,9 +258,7 @@ impl History {
     /// The earlier attempt that `apply` has gone back to since `newest`.
     pub fn chosen_after(&self, newest: u32) -> Result<Option<Record>> {
         let chosen = std::fs::read_to_string(self.folder(newest).join(CHOSEN)).ok().and_then(|text| text.parse().ok());
-        chosen
-            .filter(|chosen| *chosen != newest)
-            .map_or(Ok(None), |chosen| read(&self.folder(chosen).join("record.json")))
+        chosen.filter(|chosen| *chosen != newest).map_or(Ok(None), |chosen| read(&self.folder(chosen).join(RECORD)))
     }
 
     /// The attempt that another `mxb` is running on this machine, if its inputs are not `inputs`.
@@ -279,7 +274,7 @@ impl History {
     }
 
     pub fn save(&self, record: &Record) -> Result<()> {
-        files::write(&self.folder(record.attempt).join("record.json"), &serde_json::to_vec_pretty(record)?)
+        files::write(&self.folder(record.attempt).join(RECORD), &serde_json::to_vec_pretty(record)?)
     }
 }
 

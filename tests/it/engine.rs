@@ -311,3 +311,15 @@ fn a_chain_of_ten_thousand_overflows_no_stack() {
     project.edit("run.r0.command", "run.r0.needs = ['r10000']\nrun.r0.command");
     project.mxb("graph").exits(1).says(&["form a cycle"]);
 }
+
+#[test]
+fn a_plan_goes_by_the_newest_attempt_whichever_others_are_deleted() {
+    let project = Project::new("run.r.command = 'test ! -e broken'");
+    ["apply", "apply --rerun", "plan --exit-code"].iter().for_each(|arguments| _ = project.mxb(arguments).ok());
+    project.write("broken", "");
+    project.mxb("apply --rerun").exits(1);
+    for attempt in [1, 2] {
+        std::fs::remove_dir_all(project.path(&format!(".mxb/runs/r/{attempt}"))).unwrap();
+        project.mxb("plan --exit-code").exits(3).prints(&["attempt 3 failed"]);
+    }
+}
