@@ -12,8 +12,10 @@ use miette::{GraphicalReportHandler, GraphicalTheme};
 use super::error::{Error, Rendered};
 use super::mutex::locked;
 use super::secret::scrub;
+use super::text;
 
 const MOST_SHOWN: usize = 50;
+const WIDEST_EXCERPT: usize = 500;
 
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Style {
@@ -92,7 +94,10 @@ impl Reporter {
         if handler.render_report(&mut text, &Rendered(error)).is_err() {
             text = format!("{label} {error}");
         }
-        self.line(text.trim());
+        // A quoted line, or the row that points into it, can be as long as a file.
+        let is_excerpt = |line: &str| error.place().is_some() && line.starts_with(' ') && !line.starts_with("  help:");
+        let shown = |line: &str| if is_excerpt(line) { text::shorten(line, WIDEST_EXCERPT) } else { line.to_owned() };
+        self.line(&scrub(text.trim()).lines().map(shown).collect::<Vec<_>>().join("\n"));
     }
 
     /// Warnings that have a place and a next step.

@@ -11,6 +11,8 @@ use super::error::Result;
 use super::secret::public_address;
 use crate::error;
 
+const MOST_PARENTHESES: usize = 100;
+
 pub type Named = pep508_rs::Requirement<Url>;
 
 #[derive(Debug, Clone)]
@@ -32,6 +34,12 @@ pub struct Direct {
 impl Requirement {
     pub fn parse(line: &str) -> Result<Self> {
         let line = line.trim();
+        // The parser recurses at each one.
+        if line.matches('(').count() > MOST_PARENTHESES {
+            return Err(
+                error!("this goes past the limit of {MOST_PARENTHESES} parentheses").help("simplify its marker")
+            );
+        }
         let is_address = line
             .split_once("://")
             .is_some_and(|(scheme, _)| scheme.chars().all(|c| c.is_ascii_alphanumeric() || c == '+'));

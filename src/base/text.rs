@@ -17,7 +17,7 @@ pub fn read(path: &Path) -> Result<String> {
         .on_path("read", path)?;
     if bytes.len() as u64 > MAX_TEXT_BYTES {
         return Err(error!("{} is larger than the limit of {}", path.display(), size(MAX_TEXT_BYTES))
-            .help("check that it is the right file"));
+            .help("check that it is the file that was meant, and that it is whole"));
     }
     decode(&bytes).on_path("read", path).map_err(|error| error.help("save it as UTF-8"))
 }

@@ -68,8 +68,10 @@ pub enum Command {
     #[command(mut_arg("targets", |targets| targets.help("[default: every run]")))]
     Status(Placed),
     /// Stop runs
+    #[command(mut_arg("targets", |targets| targets.help("[default: every run]")))]
     Cancel(Cancel),
     /// Compare the figures of runs
+    #[command(mut_arg("targets", |targets| targets.help("[default: every run]")))]
     Results(Results),
     /// Write an image to a folder, its bill of materials, or a set of wheels for pip and uv
     Export(Export),
@@ -329,13 +331,18 @@ pub enum GraphFormat {
     Mermaid,
 }
 
+/// Whoever writes `30` does not mean seconds or bytes, and would lose the whole cache.
+fn has_unit(amount: &str) -> bool {
+    amount.trim().parse::<u64>().ok().is_none_or(|bare| bare == 0)
+}
+
 #[derive(Args)]
 pub struct Gc {
     /// Remove what was used longest ago, until the rest fits
-    #[arg(long, value_name = "SIZE", value_parser = |size: &str| text::parse_size(size).ok_or("write a size such as 20GB"))]
+    #[arg(long, value_name = "SIZE", value_parser = |size: &str| text::parse_size(size).filter(|_| has_unit(size)).ok_or("write a size such as 20GB"))]
     pub max_size: Option<u64>,
     /// Remove what has not been used for this long
-    #[arg(long, value_name = "TIME", default_value = "30d", value_parser = |time: &str| text::parse_duration(time).ok_or("write a time such as 7d"))]
+    #[arg(long, value_name = "TIME", default_value = "30d", value_parser = |time: &str| text::parse_duration(time).filter(|_| has_unit(time)).ok_or("write a time such as 7d"))]
     pub older_than: std::time::Duration,
     /// Only say how much would go
     #[arg(long)]

@@ -3,6 +3,7 @@
 use clap::{Command, CommandFactory};
 use clap_complete::Shell;
 use clap_mangen::Man;
+use clap_mangen::roff::{Roff, bold, roman};
 
 use super::arguments::Arguments;
 use super::output;
@@ -37,8 +38,23 @@ const EXAMPLES: &[(&str, &str)] = &[
     ("logs run.train --follow --host all", "Every host, until the run ends"),
     ("gc --max-size 20GB", "Keep what was used last"),
     ("schema > maxtext.schema.json", "Then start the manifest with: #:schema ./maxtext.schema.json"),
-    ("completions bash > ~/.local/share/bash-completion/completions/mxb", "For every new shell"),
-    ("man > ~/.local/share/man/man1/mxb.1", "Then: man mxb"),
+    ("completions bash > mxb.bash", "Then source that file, from ~/.bashrc say"),
+    ("man > mxb.1", "Then: man -l mxb.1"),
+];
+
+const APPENDIX: [(&str, &str); 3] = [
+    (
+        "EXIT STATUS",
+        "0 on success, 1 on failure, 2 on misuse, 3 if plan --exit-code finds work, and 130 if interrupted.",
+    ),
+    (
+        "FILES",
+        "maxtext.toml is the manifest. Beside it are maxtext.local.toml with your own vars, the lock in lockfiles/, and run records and logs in .mxb/.",
+    ),
+    (
+        "ENVIRONMENT",
+        "MXB_CACHE_DIR moves the cache from ~/.cache/mxb, MXB_VAR_<NAME> sets a var, and NO_COLOR turns colour off. docs/commands.md lists the rest.",
+    ),
 ];
 
 /// The grammar, with each command's examples.
@@ -56,32 +72,35 @@ pub fn completions(shell: Shell) -> Result<()> {
     output::write(&script).map(drop)
 }
 
+/// A command's usage, options and examples, under the heading `title`.
+fn man_section(title: &str, command: &mut Command) -> Result<String> {
+    let (mut head, mut options, mut tail) = (Roff::new(), Vec::new(), Roff::new());
+    head.control("SH", [title]).text([bold(command.render_usage().to_string().trim_start_matches("Usage: "))]);
+    head.control("PP", []).text([roman(command.get_about().map(ToString::to_string).unwrap_or_default())]);
+    Man::new(command.clone()).render_options_section(&mut options)?;
+    let options = String::from_utf8(options)?;
+    let options: String = options.split_inclusive('\n').filter(|line| !line.starts_with(".SH")).collect();
+    let examples = command.get_after_help().map(ToString::to_string).unwrap_or_default();
+    tail.control("PP", []).control("nf", []).text([roman(examples)]).control("fi", []);
+    Ok([head.to_roff(), options, tail.to_roff()].concat())
+}
+
 /// One page, with a section for each command.
 pub fn man() -> Result<()> {
-    let (mut page, top) = (Vec::new(), Man::new(command()));
-    top.render_title(&mut page)?;
-    top.render_name_section(&mut page)?;
-    top.render_synopsis_section(&mut page)?;
-    top.render_options_section(&mut page)?;
-    top.render_extra_section(&mut page)?;
-    let mut whole = command();
+    let (mut page, mut whole) = (Vec::new(), command());
     whole.build();
+    Man::new(command()).render_title(&mut page)?;
+    Man::new(command()).render_name_section(&mut page)?;
+    page.extend(man_section("SYNOPSIS", &mut whole)?.bytes());
     for command in whole.get_subcommands().filter(|command| !command.is_hide_set() && command.get_name() != "help") {
-        let name = format!("mxb {}", command.get_name());
         // The global options stand once, at the top.
         let is_own = |argument: &clap::Arg| !argument.is_global_set() && argument.get_id() != "help";
-        let help = command
-            .clone()
-            .mut_args(|argument| if is_own(&argument) { argument } else { argument.hide(true) })
-            .render_help()
-            .to_string();
-        let mut section = clap_mangen::roff::Roff::new();
-        section
-            .control("SH", [name.to_uppercase().as_str()])
-            .control("nf", [])
-            .text([clap_mangen::roff::roman(help)])
-            .control("fi", []);
-        page.extend(section.to_roff().into_bytes());
+        let mut own =
+            command.clone().mut_args(|argument| if is_own(&argument) { argument } else { argument.hide(true) });
+        page.extend(man_section(&format!("MXB {}", command.get_name().to_uppercase()), &mut own)?.bytes());
+    }
+    for (title, text) in APPENDIX {
+        page.extend(Roff::new().control("SH", [title]).text([roman(text)]).to_roff().bytes());
     }
     output::write(&page).map(drop)
 }

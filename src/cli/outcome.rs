@@ -1,6 +1,7 @@
 //! How a node is shown once it is planned or applied.
 
 use crate::apply::{Outcome, Status};
+use crate::base::error::Class;
 use crate::base::text;
 use crate::manifest::{Kind, NodeId};
 use crate::plan::Action;
@@ -26,6 +27,9 @@ pub fn outcome_json(outcome: &Outcome) -> Value {
 
 /// What a node gave, in a few words.
 pub fn result(outcome: &Outcome) -> String {
+    if outcome.error.as_ref().is_some_and(|error| error.is(Class::Interrupted)) {
+        return "interrupted".to_owned();
+    }
     let Some(Outputs { values, identity }) = &outcome.outputs else {
         return if outcome.status == Status::Skipped { outcome.reasons.join(", ") } else { String::new() };
     };

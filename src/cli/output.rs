@@ -4,8 +4,9 @@ use std::io::{ErrorKind, Write};
 
 use serde_json::{Value, json};
 
-use crate::base::error::{Context, Result};
+use crate::base::error::Result;
 use crate::base::secret::scrub;
+use crate::error;
 
 const JSON_FORMAT: u32 = 1;
 
@@ -35,7 +36,8 @@ pub fn write(bytes: &[u8]) -> Result<bool> {
     let mut stdout = std::io::stdout().lock();
     match stdout.write_all(bytes).and_then(|()| stdout.flush()) {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(false),
-        other => other.map(|()| true).context(|| "cannot write to standard output"),
+        Err(error) => Err(error!("cannot write to standard output: {error}").help("check where it is sent")),
+        Ok(()) => Ok(true),
     }
 }
 

@@ -23,12 +23,12 @@ pub struct Lease {
 }
 
 pub fn gate(root: &Path) -> io::Result<File> {
-    fs::create_dir_all(root.join(TEMPORARY))?;
     File::options().create(true).append(true).open(root.join("gate"))
 }
 
 impl Lease {
     pub fn take(root: &Path) -> io::Result<Self> {
+        fs::create_dir_all(root.join(TEMPORARY))?;
         let gate = gate(root)?;
         gate.lock_shared()?;
         let folder = tempfile::Builder::new().prefix(PREFIX).tempdir_in(root.join(TEMPORARY))?;

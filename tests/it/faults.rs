@@ -275,6 +275,12 @@ fn a_credential_helper_that_never_answers_meets_the_time_out() {
 fn eight_processes_and_gc_share_one_cache() {
     let scene = Scene::new();
     scene.reset();
+    // The tools cannot be fetched again here, so the test holds a lease on them.
+    let (root, lease) = (scene.project.cache.join("v1"), scene.project.cache.join("v1/tmp/mxb-tools/lease"));
+    let tools = walkdir::WalkDir::new(&root).min_depth(2).max_depth(2).into_iter().flatten();
+    crate::support::write(&lease, tools.map(|entry| format!("{}\n", entry.path().display())).collect::<String>());
+    let lease = fs::File::open(lease).unwrap();
+    lease.lock().unwrap();
     let applies = [(); 8].map(|()| scene.project.start("apply --json"));
     std::thread::scope(|scope| {
         let all = scope.spawn(|| applies.map(Started::finish));

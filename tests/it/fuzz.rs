@@ -142,3 +142,10 @@ fn splicing_gives_back_any_entries() {
         );
     }
 }
+
+#[test]
+fn a_marker_without_end_is_refused_in_a_few_lines() {
+    let project = Project::new("wheels.w = { python = '3.12', requirements-files = ['all.txt'] }");
+    project.write("all.txt", format!("six; {}python_version > '3'{}", "(".repeat(50_000), ")".repeat(50_000)));
+    assert!(project.mxb("lock").exits(1).says(&["all.txt", "limit of 100"]).stderr.len() < 2000);
+}

@@ -47,6 +47,7 @@ fn what_was_used_longest_ago_goes_first_and_no_run_record() {
     age(&project, 10);
     assert_eq!(project.mxb("gc --json").ok().json()["freed"], 0);
     project.mxb("apply source.b").ok();
+    project.mxb("gc --older-than 30").exits(2).says(&["such as 7d"]);
     project.mxb("gc --max-size 0 --dry-run").ok().prints(&["Would free 3.0"]);
     let kept = project.mxb("gc --max-size 1500k --json").ok().json()["kept"].as_u64().unwrap();
     assert!((SIZE as u64..1500 << 10).contains(&kept), "{kept}");

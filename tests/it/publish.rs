@@ -367,6 +367,6 @@ fn doctor_finds_a_registry_that_refuses_and_an_engine_that_is_missing() {
     project.mxb("doctor").ok().prints(&["takes pushes", "not needed"]);
     registry.change(|contents| contents.rules.login = Some("user:password".to_owned()));
     project.edit("push =", "load = 'app'\npush =");
-    let checks = project.mxb("doctor --json").exits(1).says(&["docker login", "docker.sock"]).json()["checks"].clone();
+    let checks = project.mxb("doctor --json").exits(1).says(&["403", "docker.sock"]).json()["checks"].clone();
     assert_eq!([&checks[0]["status"], &checks[1]["status"]], ["failed", "failed"]);
 }
