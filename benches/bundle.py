@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from measure import Comparison, Contender, Target, race, require, run
+from measure import Command, Comparison, Contender, Target, race, require, run
 from workspace import Workspace, empty
 
 ROUNDS = 5
@@ -17,7 +17,7 @@ def compare(workspace: Workspace, rounds: int) -> Iterator[Comparison]:
         require(sum(file.stat().st_size for file in output.iterdir()) >= size, "some files are missing")
 
     # openssl uses the CPU's SHA instructions, as mxb does. Both end with their output on the disk.
-    by_hand = ["sh", "-ec", 'cp "$@" out; openssl dgst -sha256 "$@"; sync -f out', "sh", *files]
+    by_hand: Command = ["sh", "-ec", 'cp "$@" out; openssl dgst -sha256 "$@"; sync -f out', "sh", *files]
     bundling = workspace.mxb("bundle", "--locked", "--offline", "--out", "out/example.mxb")
     contenders = [
         Contender("mxb bundle", bundling, project, lambda: empty(output), is_whole),

@@ -42,6 +42,8 @@ done = subprocess.run([sys.argv[1], "-f", "maxtext.values.toml", "check", "--jso
 findings = json.loads(done.stdout or sys.exit(done.stderr))["findings"]
 caught = {cases[finding["line"]] for finding in findings if finding["severity"] == "error"}
 
-print(f"{len(fields)} keys, {len(cases)} cases: MaxText refuses {len(refused)}, and mxb {len(caught & refused)} of them")
+print(
+    f"{len(fields)} keys, {len(cases)} cases: MaxText refuses {len(refused)}, and mxb {len(caught & refused)} of them"
+)
 print("missed:", sorted(refused - caught), "\nfalse alarms:", sorted(caught - refused), flush=True)
 os._exit(0 if len(caught) > 0.97 * len(refused) > 0 and caught <= refused else 1)

@@ -79,7 +79,11 @@ for script in sorted(Path(recipes).glob("**/run_recipe.sh")):
     arguments, commit = re.search(r'MAXTEXT_ARGS="([^"]*)"', text), re.search(r"git checkout (\S+)", readme)
     if arguments and commit:
         hardware = re.search(r"--(?:device|tpu)-type=(\S+)", text)[1]
-        command = "python3 -m MaxText.train " if "-m MaxText.train" in text else "python3 -m maxtext.trainers.pre_train.train "
+        command = (
+            "python3 -m MaxText.train "
+            if "-m MaxText.train" in text
+            else "python3 -m maxtext.trainers.pre_train.train "
+        )
         command += re.search(r"\S+/configs/base.yml", text)[0] + " " + arguments[1].replace("\\\n", "")
         name = "-".join(script.relative_to(recipes).parts[2:4])
         by_commit.setdefault(commit[1], {})[name] = f'accelerator = "{hardware}"\ncommand = {json.dumps(command)}'

@@ -23,7 +23,9 @@ if name == "xpk" or name.startswith("python"):
 """
 SAMPLES = {"zone": "us-east5-b", "region": "us-east5", "image": "example.invalid/p/i", "type": "v6e-8", "dir": "gs://b"}
 # What a shell, or mxb, gives every program.
-GIVEN = re.compile("_|PWD|OLDPWD|SHLVL|PATH|HOME|RECORD|USER|LC_CTYPE|PYTHONUNBUFFERED|MXB_.*|MEGASCALE_.*|TPU_WORKER_.*")
+GIVEN = re.compile(
+    "_|PWD|OLDPWD|SHLVL|PATH|HOME|RECORD|USER|LC_CTYPE|PYTHONUNBUFFERED|MXB_.*|MEGASCALE_.*|TPU_WORKER_.*"
+)
 DEBUG = re.compile("TPU_(STDERR_LOG|MIN_LOG)_LEVEL|TF_CPP_MIN_LOG_LEVEL|TPU_VMODULE")
 
 tools = Path("bin").resolve()
@@ -61,7 +63,7 @@ def inert(command):
 
 def by_bash(script):
     text = re.sub(r'^(export (\w+))=""', lambda m: f"{m[1]}={sample(m[2])}", script.read_text(), flags=re.M)
-    text = re.sub(r"<[\w-]+>", "sample", re.sub(r'^( *)source .*|^( *)exit 1', r"\1:", text, flags=re.M))
+    text = re.sub(r"<[\w-]+>", "sample", re.sub(r"^( *)source .*|^( *)exit 1", r"\1:", text, flags=re.M))
     given = {name: sample(name) for name in ["PROJECT_ID", "ZONE", "CLUSTER_NAME", "BASE_OUTPUT_DIR", "WORKLOAD_IMAGE"]}
     arguments, _ = record(["bash", "-c", text], given)
     options = dict(word.split("=", 1) for word in arguments if "=" in word)
@@ -88,7 +90,9 @@ for unit in units:
     done = subprocess.run([mxb, "import", "--maxtext", maxtext, readme, unit], capture_output=True, text=True)
     seconds += time.perf_counter() - started
     # A README fills in what its script leaves blank, so the script alone is what bash is compared with.
-    alone = subprocess.run([mxb, "import", unit], capture_output=True, text=True) if unit.name == "run_recipe.sh" else None
+    alone = (
+        subprocess.run([mxb, "import", unit], capture_output=True, text=True) if unit.name == "run_recipe.sh" else None
+    )
     for imported in filter(None, [done, alone]):
         Path("maxtext.toml").write_text(imported.stdout)
         manifest = tomllib.loads(imported.stdout)
