@@ -27,10 +27,6 @@ mod store;
 mod upstream;
 mod verify;
 
-/// A large plan is mostly small allocations.
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-
 fn main() -> std::process::ExitCode {
     cli::main()
 }

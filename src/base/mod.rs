@@ -1,6 +1,7 @@
 //! What every other module stands on. Nothing here knows of manifests, nodes or the cache.
 
 pub mod accelerator;
+pub mod allocator;
 pub mod compression;
 pub mod digest;
 pub mod error;

@@ -37,8 +37,8 @@ use clap::FromArgMatches;
 
 use crate::base::error::{Class, Result};
 use crate::base::host::Host;
-use crate::base::process;
 use crate::base::report::{Reporter, Style};
+use crate::base::{allocator, process};
 use crate::error;
 use crate::lockfile::Lock;
 use crate::manifest::{Manifest, Request, STATE_FOLDER, Selection};
@@ -169,7 +169,10 @@ fn in_project(
     let path = Manifest::locate(global.file.as_deref(), &session.host)?;
     let load = || Manifest::load(&path, &request);
     let (successes, manifest) = match arguments.command {
-        Command::Plan(_) => Successes::read_during(&path.with_file_name(STATE_FOLDER), load),
+        Command::Plan(_) => {
+            allocator::favour_speed();
+            Successes::read_during(&path.with_file_name(STATE_FOLDER), load)
+        }
         _ => (Successes::default(), load()),
     };
     // The process ends with the command, and freeing a large graph piece by piece would be a tenth of its plan.
