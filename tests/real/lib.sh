@@ -44,6 +44,7 @@ check() {
   else
     echo "FAIL $name ($((SECONDS - started)) s)" | tee -a "$WORK/results"
     tail -n 60 "$log" | cut -c -400 | sed 's/^/     | /'
+    { echo "FAIL $name" && tail -n 3 "$log" | cut -c -400 | sed 's/^/     | /'; } >>"$WORK/causes"
   fi
 }
 

@@ -9,7 +9,10 @@
 project() {
   need "$FIXTURE"
   rig_kubectl delete job,configmap,secret --all --wait=false
-  [ "$FIXTURE" = cluster ] || { rig_kubectl delete jobset --all && rm -f "$CLUSTER_DISK"/*; }
+  [ "$FIXTURE" = cluster ] || rig_kubectl delete jobset --all
+  # A pod that an earlier check left would write to the disk as it stops.
+  rig_kubectl delete pods --all --grace-period=1
+  rm -f "$CLUSTER_DISK"/*
   mkdir -p code
   echo "$PWD" >code/file
   cat >maxtext.toml <<TOML
@@ -31,6 +34,13 @@ WAITING='command = "echo $TPU_WORKER_ID >>/disk/starts; echo up; until [ -e /dis
 
 started_once() {
   same '0 1' "$(sort "$CLUSTER_DISK/starts" | xargs)"
+}
+
+# both_say TEXT: each host has printed it. Hosts start apart, and a log can be read before its pod counts as running.
+both_say() {
+  wait_for 90 logged r "$1" --host 0
+  wait_for 90 logged r "$1" --host 1
+  wait_for 90 is_state r running
 }
 
 workload() {
@@ -111,7 +121,7 @@ a_run_starts_once_whatever_happens_to_mxb() {
   git -C code init -q && git -C code add . && git -C code -c user.name=a -c user.email=a@b commit -qm first
   sed -i 's/^source.code.path/source.code.git/' maxtext.toml
   mxb apply --file "$PWD" --yes &
-  wait_for 90 logged r up --host 1
+  both_say up
   kill_mxb KILL
   wait $! || true
   # What was written after the last saved cursor is not kept.
@@ -166,7 +176,7 @@ two_machines_share_one_run_whose_result_outlives_the_jobset() {
 a_claim_that_was_never_submitted_is_taken_up_and_a_lost_run_is_not() {
   project <<<"$WAITING"
   mxb apply --yes --detach
-  wait_for 90 logged r up --host 1
+  both_say up
   local name
   name=$(workload)
   rig_kubectl delete jobset "$name" --cascade=foreground
@@ -187,7 +197,7 @@ an_outdated_run_is_replaced_only_with_consent() {
   project <<<'command = """bash -c '\''trap "sleep 1; echo saved $(</app/file) >>/disk/ends; exit" TERM; echo up $(</app/file); while :; do sleep 0.1; done'\'' | tee /tmp/log && echo never"""'
   echo old >code/file
   mxb apply --yes --detach
-  wait_for 90 logged r 'up old' --host 1
+  both_say 'up old'
   echo new >code/file
   mxb plan --json >plan.json
   holds plan.json '.nodes[-1] | .action == "replace" and .chips == 8 and any(.reasons[]; contains("is outdated"))'
@@ -195,7 +205,7 @@ an_outdated_run_is_replaced_only_with_consent() {
   is_state r running
   mxb apply --yes --detach
   same 'saved old saved old' "$(xargs <"$CLUSTER_DISK/ends")"
-  wait_for 90 logged r 'up new'
+  both_say 'up new'
   # A run on this machine does not hide it, and another user is asked first.
   cp maxtext.toml kept.toml
   sed -i 's/^command = .*/command = "true"/' maxtext.toml
@@ -210,9 +220,18 @@ an_outdated_run_is_replaced_only_with_consent() {
 
 logs_follow_all_hosts_across_a_restart() {
   project <<<'restarts = 1
-command = "echo try; sleep 4; [ -e /disk/failed ] || [ $TPU_WORKER_ID = 0 ] || { touch /disk/failed; exit 1; }; [ -e /disk/second$TPU_WORKER_ID ] || { touch /disk/second$TPU_WORKER_ID; [ $TPU_WORKER_ID = 1 ] || sleep 600; }"'
+command = """
+[ -e /disk/failed ] && { echo try; exit; }
+echo try
+until [ $TPU_WORKER_ID = 1 ] && [ -e /disk/go ]; do sleep 0.2 & wait; done
+touch /disk/failed
+exit 1"""'
   mxb apply --yes --detach
-  mxb logs r --follow --host all >every
+  mxb logs r --follow --host all >every &
+  wait_for 90 grep -Fx '[0] try' every
+  wait_for 90 grep -Fx '[1] try' every
+  touch "$CLUSTER_DISK/go"
+  wait $!
   same '[0] try [0] try [1] try [1] try' "$(sort every | xargs)"
   mxb status --json >status.json
   holds status.json '.runs[0] | .state == "succeeded" and .restarts == 1'
