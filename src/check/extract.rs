@@ -4,13 +4,14 @@ use std::collections::{BTreeMap, HashMap};
 
 use serde_json::Value;
 
+use super::branches;
 use super::schema::{Bound, Clash, Key, Schema, Settings, Type};
 use crate::bail;
 use crate::base::error::{Context, Result};
 use crate::python::syntax::{Module, Node, children, find, statements};
 
 /// Changes whenever the same files would give another schema.
-pub const RECIPE: &str = "maxtext-schema/1";
+pub const RECIPE: &str = "maxtext-schema/2";
 
 const LOADERS: [&str; 2] = ["configs/pyconfig.py", "pyconfig.py"];
 const DECLARATIONS: [&str; 3] = ["configs/types.py", "common/common_types.py", "common_types.py"];
@@ -19,7 +20,8 @@ const DEEPEST: usize = 8;
 
 /// Whether a file, given by its path below the package, goes into the schema.
 pub fn is_input(path: &str) -> bool {
-    LOADERS.contains(&path) || DECLARATIONS.contains(&path) || (path.starts_with("configs/") && path.ends_with(".yml"))
+    LOADERS.iter().chain(&DECLARATIONS).chain(&branches::FILES).any(|input| *input == path)
+        || (path.starts_with("configs/") && path.ends_with(".yml"))
 }
 
 pub fn read_yaml(text: &str) -> Result<Settings> {
@@ -50,13 +52,16 @@ pub fn extract(files: &BTreeMap<String, String>) -> Result<Schema> {
         Some(text) if text.contains("different values") => Clash::IfDifferent,
         Some(_) => Clash::Always,
     };
+    let parse = |paths: &[&str]| -> Result<Vec<Module>> {
+        paths.iter().filter_map(|path| Some(Module::parse(files.get(*path)?.clone()).context(|| path))).collect()
+    };
     if schema.is_declared {
-        let parse = |path: &&str| files.get(*path).map(|text| Module::parse(text.clone()).context(|| path));
-        declare(&mut schema, &DECLARATIONS.iter().filter_map(parse).collect::<Result<Vec<_>>>()?)?;
+        declare(&mut schema, &parse(&DECLARATIONS)?)?;
         functions.get("_prepare_for_pydantic").inspect(|function| loosen(&mut schema, &loader, **function));
     } else {
         infer(&mut schema, &loader, &functions)?;
     }
+    schema.handled = branches::handled(&schema, &parse(&branches::FILES)?);
     Ok(schema)
 }
 
@@ -131,7 +136,11 @@ fn declare(schema: &mut Schema, modules: &[Module]) -> Result<()> {
         .filter(|call| modules[0].field(*call, "function") == "field_validator");
     for (_, name) in validators.flat_map(|call| modules[0].arguments(call)) {
         let name = modules[0].literal(name).unwrap_or_default();
-        schema.keys.get_mut(name.as_str().unwrap_or("")).into_iter().for_each(|key| key.types.clear());
+        schema
+            .keys
+            .get_mut(name.as_str().unwrap_or(""))
+            .into_iter()
+            .for_each(|key| (key.types, key.item) = (Vec::new(), None));
     }
     Ok(())
 }
@@ -202,7 +211,13 @@ impl Declarations<'_> {
             "int" | "PositiveInt" | "NonNegativeInt" => Type::Int,
             "float" | "PositiveFloat" | "NonNegativeFloat" => Type::Float,
             "str" => Type::Text,
-            "list" | "List" | "tuple" | "Tuple" | "Sequence" => Type::List,
+            "list" | "List" | "tuple" | "Tuple" | "Sequence" => {
+                // A tuple's items have a type each, and of two kinds of list either will do.
+                let is_uniform = !name.eq_ignore_ascii_case("tuple") && !key.types.contains(&Type::List);
+                let mut item = Key::default();
+                key.item = add_all(&arguments, &mut item).filter(|()| is_uniform).map(|()| Box::new(item));
+                Type::List
+            }
             "dict" | "Dict" => Type::Table,
             "Literal" => Type::Choice(arguments.iter().map(|choice| module.literal(*choice)).collect::<Option<_>>()?),
             "Union" => return add_all(&arguments, key),

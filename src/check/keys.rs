@@ -148,9 +148,7 @@ impl Keys<'_, '_> {
             if is_none { &Value::Null } else { value },
         );
         let choices: Vec<String> = key.choices().map(display).collect();
-        let (check, is_certain, error) = if !key.types.is_empty()
-            && !key.types.iter().any(|own| own.accepts(value, schema.is_declared))
-        {
+        let (check, is_certain, error) = if !key.accepts(value, schema.is_declared) {
             let help = match value {
                 _ if !choices.is_empty() => {
                     text::suggest(&display(value), choices.iter().filter(|choice| !choice.is_empty()))
@@ -170,10 +168,18 @@ impl Keys<'_, '_> {
                 }
                 _ => (Check::WrongType, true, error!("`{name}` takes {}, and is {shown}", key.describe()).help(help)),
             }
-        } else if let Some(bound) =
-            schema::as_number(value).and_then(|number| key.broken_bound(number)).filter(|_| !key.types.is_empty())
-        {
+        } else if let Some(bound) = key.broken_bound(value) {
             (Check::WrongType, true, error!("`{name}` has to be {bound}, and is {shown}").help("correct it"))
+        } else if let Some((item, wanted)) = key.refused_item(value) {
+            let error = error!("each item of `{name}` has to be {wanted}, and one is `{}`", display(item));
+            (Check::WrongType, true, error.help("correct it"))
+        } else if let Some((word, known)) = value.as_str().zip(schema.handled.get(name))
+            && choices.is_empty()
+            && !known.contains(word)
+        {
+            // Only the layers that a model uses refuse it.
+            let error = error!("the layers of {version} have no branch for `{name}` being {shown}");
+            (Check::WrongChoice, false, error.help(text::suggest(word, known)))
         } else if key.types == [Type::Int] && value.as_f64().is_some_and(|number| number.fract() != 0.0) {
             (
                 Check::WrongType,

@@ -2,6 +2,7 @@
 //!
 //! Only what is certain is an error. What `mxb` cannot see, it leaves alone or warns of.
 
+mod branches;
 pub mod calls;
 pub mod compile;
 mod config;

@@ -1,6 +1,6 @@
 //! What one version of MaxText accepts, and how it reads a value. Every key comes from that version's own files.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
@@ -13,6 +13,8 @@ pub struct Schema {
     pub keys: BTreeMap<String, Key>,
     /// Those that only other programs have.
     pub other_keys: Vec<String>,
+    /// For keys that the config takes as any text, the words that the model's code has a branch for.
+    pub handled: BTreeMap<String, BTreeSet<String>>,
     /// Each YAML file, by its path below `configs/`.
     pub configs: BTreeMap<String, Settings>,
     /// Whether pydantic classes declare the keys. Before that, a config file's keys and defaults did.
@@ -43,6 +45,9 @@ pub struct Key {
     pub bounds: Vec<(Bound, f64)>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub default: Option<Value>,
+    /// What each item has to be, where the value is a list.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub item: Option<Box<Key>>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -165,8 +170,26 @@ impl Key {
         self.types.iter().flat_map(|own| if let Type::Choice(choices) = own { &choices[..] } else { &[] })
     }
 
-    /// The bound that `number` breaks, in words.
-    pub fn broken_bound(&self, number: f64) -> Option<String> {
+    pub fn accepts(&self, value: &Value, is_declared: bool) -> bool {
+        self.types.is_empty() || self.types.iter().any(|own| own.accepts(value, is_declared))
+    }
+
+    /// The first item of a list that pydantic is certain to refuse, and what it has to be, in words.
+    pub fn refused_item<'a>(&self, value: &'a Value) -> Option<(&'a Value, String)> {
+        let key = self.item.as_ref()?;
+        value.as_array()?.iter().find_map(|item| {
+            // YAML's versions differ on which bare words are truths and numbers.
+            let may_fit = |text| read_value(text).is_none_or(|other| key.accepts(&other, true));
+            match key.accepts(item, true) || item.is_boolean() || item.as_str().is_some_and(may_fit) {
+                true => key.broken_bound(item).map(|bound| (item, bound)).or_else(|| key.refused_item(item)),
+                false => Some((item, key.describe())),
+            }
+        })
+    }
+
+    /// The bound that a value breaks, in words.
+    pub fn broken_bound(&self, value: &Value) -> Option<String> {
+        let number = as_number(value).filter(|_| !self.types.is_empty())?;
         self.bounds.iter().find_map(|(bound, limit)| match bound {
             Bound::Above if number <= *limit => Some(format!("above {limit}")),
             Bound::AtLeast if number < *limit => Some(format!("at least {limit}")),

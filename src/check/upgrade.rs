@@ -68,9 +68,7 @@ const IN_USE: &str = "MaxText's keys in use";
 fn in_use(old: &Schema, new: &Schema, name: String, value: Option<&str>) -> Option<Change> {
     let (before, after) = (old.keys.get(&name)?, new.keys.get(&name));
     let lost = value.and_then(read_value).filter(|value| {
-        after.is_some_and(|after| {
-            after.choices().next().is_some() && !after.types.iter().any(|own| own.accepts(value, new.is_declared))
-        })
+        after.is_some_and(|after| after.choices().next().is_some() && !after.accepts(value, new.is_declared))
     });
     let (old, new) = match lost {
         Some(value) => (format!("= {}", display(&value)), Some("no longer a choice".to_owned())),

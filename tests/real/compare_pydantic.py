@@ -15,6 +15,7 @@ import pydantic
 from maxtext.configs import pyconfig, types
 
 VALUES = ["", "none", "true", "0", "7", "-3", "0.5", "2.0", "1e-4", "word", "'12'", "[1,2]", "[]", "{a:1}", "1.2.3"]
+VALUES += ["[x,y]", "[0,-1]", "[[a],[1]]", "[1_000,'2']"]
 
 
 def is_refused(key, value, adapter):

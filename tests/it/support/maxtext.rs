@@ -12,6 +12,7 @@ dataset_type: tfds
 steps: 100
 per_device_batch_size: 12.0
 profiler: ''
+attention: auto
 emb_dim: 64
 num_pipeline_microbatches: -1
 mesh_axes: [data, stage, fsdp, tensor]
@@ -72,8 +73,9 @@ class Run(BaseModel):
   steps: int = Field(100, ge=-1)
   per_device_batch_size: int | float = 12
   profiler: Profiler = Profiler.NONE
+  attention: str = "auto"
   emb_dim: PositiveInt = 64
-  only_declared: Optional[list[int]] = None
+  only_declared: Optional[list[PositiveInt]] = None
 
 class Mesh(BaseModel):
   num_pipeline_microbatches: int = -1
@@ -91,6 +93,20 @@ class MaxTextConfig(
     Mesh,
 ):
   lora: Lora = Field(default_factory=Lora)
+"#;
+
+/// Only the first chain refuses what is left.
+const LAYER: &str = r#"
+def attend(self):
+  if self.attention_kernel == "dot" or (self.attention_kernel == "auto" and short): ...
+  elif self.attention_kernel in ("flash", "auto"): ...
+  elif self.attention_kernel == "paged": ...
+  else:
+    raise ValueError(self.attention_kernel)
+  if cfg.dataset_type == "tfds": ...
+  elif cfg.dataset_type == "grain": ...
+  elif cfg.dataset_type == "hf": ...
+  else: ...
 "#;
 
 /// Says what the real one does, and leaves a line in `CALLS` each time.
@@ -117,6 +133,7 @@ pub fn wheel(version: &str, edit: impl Fn(&str) -> String) -> Wheel {
         ("trainers/pre_train/train.py", "print('trained')\n"),
         ("trainers/pre_train/train_compile.py", COMPILER),
         ("inference/decode.py", ""),
+        ("layers/attention_op.py", LAYER),
         ("configs/pyconfig.py", NEW_LOADER),
         ("configs/types.py", TYPES),
         ("configs/base.yml", BASE),
