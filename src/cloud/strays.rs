@@ -1,12 +1,12 @@
 //! Resources that carry the project's mark and have left the manifest. They are reported, and never deleted.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
 use super::part::{Owner, plain};
 use super::view::{Subject, View, is_marked};
-use crate::base::error::Result;
+use crate::base::error::{Class, Error, Result};
 use crate::base::json::{items, word};
 use crate::error;
 use crate::manifest::spec::Spec;
@@ -46,7 +46,7 @@ fn listings(project: &str, region: &str) -> Vec<Listing> {
 }
 
 /// The marked resources of the projects and regions that the manifest names, or has named in this folder.
-/// What cannot be listed is passed over, so that a right to list is not needed.
+/// What cannot be listed is passed over with a warning, so that a right to list is not needed.
 pub fn marked(view: &View<'_>) -> Result<Vec<Marked>> {
     let (manifest, path) = (view.project.manifest, view.project.manifest.state_folder().join("places.json"));
     let mut places: BTreeSet<(String, String)> = files::read_json(&path).unwrap_or_default();
@@ -70,7 +70,7 @@ pub fn marked(view: &View<'_>) -> Result<Vec<Marked>> {
     let listings: BTreeSet<Listing> = places.iter().flat_map(|(project, region)| listings(project, region)).collect();
     let list = |(api, collection, field, noun): &Listing| {
         let (mut found, mut page) = (Vec::new(), view.get(*api, collection));
-        while let Ok(Some(current)) = page {
+        while let Ok(Some(current)) = &page {
             let describe = |resource: &Value| {
                 let name = word(&resource["name"]).rsplit('/').next().unwrap_or("");
                 let address = if *api == Api::Storage {
@@ -88,9 +88,17 @@ pub fn marked(view: &View<'_>) -> Result<Vec<Marked>> {
             let next = current["nextPageToken"].as_str().filter(|token| !token.is_empty());
             page = next.map_or(Ok(None), |token| view.get(*api, &with_query(collection, &[("pageToken", token)])));
         }
-        Ok(found)
+        // A bucket's location, such as `us`, is no place to the other APIs.
+        Ok((found, page.err().filter(|error| !error.is(Class::Refused(400))).map(|error| (*noun, error))))
     };
-    Ok(view.project.session.http.pool.map(&Vec::from_iter(listings), list)?.concat())
+    let (found, failures): (Vec<_>, Vec<_>) =
+        view.project.session.http.pool.map(&Vec::from_iter(listings), list)?.into_iter().unzip();
+    let failures: BTreeMap<&str, Error> = failures.into_iter().flatten().collect();
+    if let Some(cause) = failures.values().next() {
+        let nouns = Vec::from_iter(failures.keys().copied()).join(" or ");
+        view.project.session.reporter.warn(format!("any {nouns} that has left the manifest is not seen: {cause}"));
+    }
+    Ok(found.concat())
 }
 
 /// Those of the marked resources that no node has.

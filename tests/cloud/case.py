@@ -94,6 +94,19 @@ class Case(unittest.TestCase):
             [os.environ["MXB"], *arguments], cwd=self.folder, env=self.variables, text=True, **pipes
         )
 
+    def google_variables(self):
+        """For Google's own tools, which then ask only the stand-in."""
+        quiet = {
+            "CORE_CHECK_GCE_METADATA": "false",
+            "CORE_DISABLE_USAGE_REPORTING": "true",
+            "CORE_PROJECT": "my-project",
+        }
+        quiet |= {"COMPONENT_MANAGER_DISABLE_UPDATE_CHECK": "true", "CORE_DISABLE_PROMPTS": "true"}
+        variables = self.variables | {f"CLOUDSDK_{name}": value for name, value in quiet.items()}
+        variables["PATH"] = f"{self.folder}:{os.environ['GCLOUD']}/bin:{variables['PATH']}"
+        del variables["CLOUDSDK_API_ENDPOINT_OVERRIDES_SERVICENETWORKING"]
+        return variables | {"TELEMETRY_ENABLED": "false"}
+
     def mxb(self, *arguments, code=0, says=()):
         """Its standard output. Each of `says` is somewhere in what it printed."""
         with self.start(*arguments) as process:

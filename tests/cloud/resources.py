@@ -33,7 +33,7 @@ class Cloud:
         """`kubernetes` is the endpoint and the certificate that every cluster gets."""
         self.address, self.kubernetes, self.ids = address, kubernetes, itertools.count(1000)
         self.things, self.operations, self.pending, self.enabled, self.connection = {}, {}, [], set(), None
-        self.created, self.policies, self.seconds = [], {}, 0.15
+        self.created, self.policies, self.seconds, self.stages = [], {}, 0.15, []
         # The error that ends the creation of a pool, the permissions that are lacking, and the fields to leave out.
         self.pool_error, self.lacking, self.omitted = None, set(), set()
 
@@ -63,6 +63,13 @@ class Cloud:
         self.operations[path] = operation
         self.pending.append((time.monotonic() + self.seconds, api, target, operation, effect))
         return operation
+
+    def poll(self, api, operation):
+        """GKE tells the stages of its work. Here an operation lasts until each of `stages` has been seen."""
+        if api != "container" or not self.stages:
+            return operation
+        stages = [{"name": "EARLIER", "status": "DONE"}, {"name": self.stages.pop(0), "status": "RUNNING"}]
+        return operation | {"status": "RUNNING", "progress": {"stages": stages}}
 
     def link(self, api, path):
         return f"{self.address}/{api}/{'compute/' * (api == 'compute')}v1/{path}"
@@ -94,7 +101,7 @@ class Cloud:
         if api not in ALWAYS_ON and api not in self.enabled:
             raise Refusal(403, f"{api} has not been used in project {NUMBER} before", "SERVICE_DISABLED")
         if path in self.operations:
-            return self.operations[path]
+            return self.poll(api, self.operations[path])
         if api in (*ALWAYS_ON, "servicenetworking"):
             return getattr(self, api)(verb, path, action, query, body)
         if api == "storage" and path.endswith("/iam"):

@@ -59,6 +59,16 @@ class Faults(Case):
         self.edit("[network.net]", "[network.net]\nmtu = 8896")
         self.refuses("apply", "--yes", "--allow-delete", "network.net", says=["storage.disk stands on it"])
 
+    def test_a_listing_that_is_denied_is_told_and_stops_nothing(self):
+        def deny(request):
+            if request["path"].endswith("/instances"):
+                raise Refusal(403 if request["api"] == "file" else 400, "Permission or place")
+
+        self.write(NETWORK)
+        self.server.before = deny
+        self.mxb("plan", says=["any Filestore instance that has left the manifest is not seen"])
+        self.converge()
+
     def test_a_cluster_in_trouble_is_reported_and_can_be_destroyed(self):
         self.write(f'{CLUSTER}accelerator = "v6e-8"')
         self.converge()

@@ -132,15 +132,7 @@ class Guide(Case):
     def test_gcloud_lists_and_describes_what_was_made(self):
         self.write(guide())
         self.converge(*STACK)
-        quiet = {
-            "CORE_CHECK_GCE_METADATA": "false",
-            "CORE_DISABLE_USAGE_REPORTING": "true",
-            "CORE_PROJECT": "my-project",
-        }
-        quiet |= {"COMPONENT_MANAGER_DISABLE_UPDATE_CHECK": "true", "CORE_DISABLE_PROMPTS": "true"}
-        variables = self.variables | {f"CLOUDSDK_{name}": value for name, value in quiet.items()}
-        variables["PATH"] = f"{os.environ['GCLOUD']}/bin:{variables['PATH']}"
-        del variables["CLOUDSDK_API_ENDPOINT_OVERRIDES_SERVICENETWORKING"]
+        variables = self.google_variables()
         for command, field, wanted in [
             ("compute networks list", "name", "ironwood"),
             ("compute firewall-rules describe ironwood-lustre", "sourceRanges", "10.100.0.0/20"),

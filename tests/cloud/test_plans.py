@@ -45,6 +45,23 @@ class Plans(Case):
         made = [change["path"].rsplit("/", 1)[1] for change in self.server.changes if change["api"] == "compute"]
         self.assertEqual(made[:2], ["networks", "networks"])
 
+    def test_a_long_operation_tells_each_stage_once(self):
+        self.write(CLUSTER)
+        self.cloud.stages = ["DEPLOYING", "DEPLOYING", "HEALTHCHECKING"]
+        lines = self.start("apply", "--yes").communicate(timeout=120)[1].splitlines()
+        told = [line.strip() for line in lines if "Progress" in line]
+        self.assertEqual(told, ["Progress cluster c: DEPLOYING", "Progress cluster c: HEALTHCHECKING"], lines)
+
+    def test_a_version_is_only_ever_raised(self):
+        self.write(f'{CLUSTER}version = "1.34.1"')
+        self.converge()
+        self.edit("1.34.1", "1.34.10")
+        self.mxb("plan", says=["version 1.34.1 -> 1.34.10"])
+        self.converge()
+        self.assertEqual(self.server.changes[-1]["body"], {"update": {"desiredMasterVersion": "1.34.10"}})
+        self.edit("1.34.10", "1.34.9")
+        self.mxb("plan", "--exit-code")
+
     def test_replacing_needs_its_own_consent(self):
         self.write(NETWORK + "mtu = 1500")
         self.converge()

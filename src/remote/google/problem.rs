@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use super::Api;
 use super::credentials::LOGIN_HELP;
-use crate::base::error::Error;
+use crate::base::error::{Class, Error};
 use crate::base::json::{items, word};
 use crate::base::text;
 use crate::error;
@@ -126,7 +126,8 @@ impl Problem {
         } else {
             "correct the manifest, then run the command again; what is done is kept".to_owned()
         };
-        error!("{} says: {}", self.api.service(), text::shorten(self.message.trim(), 1000)).help(help)
+        let error = error!("{} says: {}", self.api.service(), text::shorten(self.message.trim(), 1000)).help(help);
+        error.class(self.status.map_or(Class::Failure, |status| Class::Refused(status.as_u16())))
     }
 
     pub fn into_error(self) -> Error {

@@ -21,14 +21,16 @@ cloud() {
   boxed PYTHONPATH="$REPOSITORY/tests/cloud" "$SCHEMAS/bin/python" -B -m unittest "$1"
 }
 
-the_guide() {
+# on_an_empty_cluster TESTS
+on_an_empty_cluster() {
   need cluster
   clear_cluster
   serve docker stand-ins python3 -B "$RIG/controllers.py" "https://$CONTROL:6443" "$STATE/docker/k8s/ca.crt"
-  cloud test_guide
+  cloud "$1"
 }
 
-check the_guide
+check on_an_empty_cluster test_inside
+check on_an_empty_cluster test_guide
 check cloud test_plans
 check cloud test_faults
 [ ! -e "$WORK/fixtures/cluster.made" ] || clear_cluster >/dev/null
