@@ -53,7 +53,7 @@ impl<'a> Project<'a> {
             .cloned()
             .or_else(|| Tree::load(&self.session.store, digest))
             .or_else(|| self.source(id).and_then(|source| source.scan()).ok().filter(|tree| tree.digest() == *digest))
-            .ok_or_else(|| error!("the listing of `{id}` has left the cache").help("run the command again"))?;
+            .ok_or_else(|| error!("the listing of `{id}` has left the cache").evicted())?;
         Ok((self.source(id)?.root()?, tree))
     }
 

@@ -40,28 +40,28 @@ impl Applier<'_> {
         (outcome.status, outcome.outputs) = (status, Some(outputs));
         Ok(())
     }
+}
 
-    /// Takes back the names of an image with `temporary`, unless a run may still pull it.
-    pub(super) fn remove_if_temporary(&self, outcome: &mut Outcome) {
-        let (manifest, reporter, id) = (self.project.manifest, self.project.session.reporter, &outcome.id);
-        if id.kind != Kind::Image
-            || outcome.status == Status::Skipped
-            || !manifest.image(id).is_ok_and(|spec| spec.temporary)
-        {
-            return;
-        }
-        let is_under_way = |run: &&NodeId| {
-            let newest = History::of(manifest, run).newest(|_| true).ok().flatten().filter(|_| run.kind == Kind::Run);
-            newest.is_some_and(|record| record.state == State::Running && record.workload.is_some())
-        };
-        if process::interrupted() || manifest.graph.dependents(id).any(|run| is_under_way(&run)) {
-            return reporter.warn(format!("the names of {id} stay for now; remove them with `mxb destroy {id}`"));
-        }
-        let digest = outcome.outputs.as_ref().map(|outputs| outputs.identity.output);
-        if let Err(error) = destroy::withdraw(self.project, id, digest) {
-            outcome.status = Status::Failed;
-            outcome.error.get_or_insert(error.within(format!("the temporary names of {id} remain")));
-        }
+/// Takes back the names of an image with `temporary`, unless a run may still pull it.
+pub(super) fn remove_if_temporary(project: &Project<'_>, outcome: &mut Outcome) {
+    let (manifest, reporter, id) = (project.manifest, project.session.reporter, &outcome.id);
+    if id.kind != Kind::Image
+        || outcome.status == Status::Skipped
+        || !manifest.image(id).is_ok_and(|spec| spec.temporary)
+    {
+        return;
+    }
+    let is_under_way = |run: &&NodeId| {
+        let newest = History::of(manifest, run).newest(|_| true).ok().flatten().filter(|_| run.kind == Kind::Run);
+        newest.is_some_and(|record| record.state == State::Running && record.workload.is_some())
+    };
+    if process::interrupted() || manifest.graph.dependents(id).any(|run| is_under_way(&run)) {
+        return reporter.warn(format!("the names of {id} stay for now; remove them with `mxb destroy {id}`"));
+    }
+    let digest = outcome.outputs.as_ref().map(|outputs| outputs.identity.output);
+    if let Err(error) = destroy::withdraw(project, id, digest) {
+        outcome.status = Status::Failed;
+        outcome.error.get_or_insert(error.within(format!("the temporary names of {id} remain")));
     }
 }
 

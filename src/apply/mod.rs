@@ -66,7 +66,7 @@ pub struct Outcome {
 
 struct Applier<'a> {
     project: &'a Project<'a>,
-    options: Options,
+    options: &'a Options,
     /// Runs on this machine wait here, not in a worker's turn, so that a failure can still stop them.
     run_slots: Pool,
     failed: AtomicBool,
@@ -78,8 +78,34 @@ struct Applier<'a> {
 
 /// One outcome for each selected node, in order.
 pub fn apply(project: &Project<'_>, selection: &Selection, options: Options) -> Result<Vec<Outcome>> {
-    let (session, manifest, nodes) = (project.session, project.manifest, &selection.nodes);
     project.state_folder()?;
+    let mut outcomes = pass(project, selection, &options);
+    if is_worth_another_pass(&outcomes) {
+        for error in outcomes.iter().filter_map(|outcome| outcome.error.as_ref()) {
+            project.session.reporter.warn(format!("{error}; trying again"));
+        }
+        for (outcome, again) in outcomes.iter_mut().zip(pass(project, selection, &options)) {
+            if (outcome.status, again.status) != (Status::Ok, Status::Cached) {
+                *outcome = again;
+            }
+        }
+    }
+    if options.publish {
+        outcomes.iter_mut().for_each(|outcome| artifacts::remove_if_temporary(project, outcome));
+    }
+    Ok(outcomes)
+}
+
+/// Whether only the cache's losses have failed. Once a run has started, `--rerun` or `always` could start it twice.
+fn is_worth_another_pass(outcomes: &[Outcome]) -> bool {
+    let mut errors = outcomes.iter().filter_map(|outcome| outcome.error.as_ref()).peekable();
+    errors.peek().is_some()
+        && errors.all(|error| error.is(Class::Evicted))
+        && !outcomes.iter().any(|outcome| outcome.id.kind == Kind::Run && outcome.status == Status::Ok)
+}
+
+fn pass(project: &Project<'_>, selection: &Selection, options: &Options) -> Vec<Outcome> {
+    let (session, manifest, nodes) = (project.session, project.manifest, &selection.nodes);
     let positions: HashMap<&NodeId, usize> = nodes.iter().zip(0..).collect();
     let dependencies: Vec<Vec<usize>> =
         nodes.iter().map(|id| manifest.graph.dependencies(id).map(|needed| positions[needed]).collect()).collect();
@@ -120,17 +146,13 @@ pub fn apply(project: &Project<'_>, selection: &Selection, options: Options) -> 
             }
             None => {
                 let is_busy = |needed: &NodeId| ended(needed).is_some_and(|outcome| outcome.status != Status::Cached);
-                let is_due = !applier.options.is_background && plan::is_due(manifest, id, is_busy);
+                let is_due = !options.is_background && plan::is_due(manifest, id, is_busy);
                 applier.node(id, &mut Known::new(&output), reruns.contains(id) || is_due)
             }
         };
         outcomes[position].get_or_init(|| outcome);
     });
-    let mut outcomes: Vec<Outcome> = outcomes.into_iter().filter_map(OnceLock::into_inner).collect();
-    if applier.options.publish {
-        outcomes.iter_mut().for_each(|outcome| applier.remove_if_temporary(outcome));
-    }
-    Ok(outcomes)
+    outcomes.into_iter().filter_map(OnceLock::into_inner).collect()
 }
 
 /// The output of each node, or the errors of those that failed.

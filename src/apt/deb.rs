@@ -26,8 +26,7 @@ impl Unpacked {
     /// `deb` has been fetched. The files' contents are written below `scratch`.
     pub fn of(session: &Session<'_>, deb: &Deb, scratch: &Path) -> Result<Self> {
         let _permit = session.cpu.acquire()?;
-        session.store.verify(&deb.hash)?;
-        Self::read(session.store.open(&deb.hash)?, &scratch.join(deb.hash.hex()))
+        Self::read(session.store.open_checked(&deb.hash)?, &scratch.join(deb.hash.hex()))
             .context(|| format!("cannot unpack {}", deb.file))
     }
 

@@ -22,6 +22,8 @@ pub enum Class {
     Refused(u16),
     /// The bytes that came are not those that were asked for.
     Damaged,
+    /// Something has left the cache, or was removed as damaged. A new plan makes it again.
+    Evicted,
 }
 
 #[derive(Debug, Clone)]
@@ -79,6 +81,11 @@ impl Error {
     pub fn class(mut self, class: Class) -> Self {
         self.0.class = class;
         self
+    }
+
+    #[must_use]
+    pub fn evicted(self) -> Self {
+        self.class(Class::Evicted).help("run the command again")
     }
 
     #[must_use]

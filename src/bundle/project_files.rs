@@ -131,8 +131,7 @@ pub fn unpack(store: &Store, contents: &Contents, folder: &Path) -> Result<()> {
     let parent = folder.parent().unwrap_or(Path::new("."));
     let scratch = tempfile::Builder::new().prefix(".mxb-").tempdir_in(parent).on_path("write to", parent)?;
     let staged = real(scratch.path()).join(TOP);
-    store.verify(&contents.files.digest)?;
-    if !archive::unpack(&store.blob_path(&contents.files.digest), &staged)?
+    if !archive::unpack(&store.checked_path(&contents.files.digest)?, &staged)?
         || !staged.join(&contents.manifest).is_file()
     {
         bail!("it lacks its manifest, {}", contents.manifest);

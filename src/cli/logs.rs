@@ -50,8 +50,7 @@ pub fn run(invocation: &Invocation<'_>, arguments: &Logs) -> Result<()> {
         return Ok(());
     }
     read?;
-    let may_be_running =
-        record.workload.is_some() || (history.is_active() && history.next_attempt() == record.attempt + 1);
+    let may_be_running = record.workload.is_some() || history.is_live(record.attempt)?;
     let mut record = history.newest(|newest| newest.attempt == record.attempt)?.unwrap_or(record);
     if record.state == State::Running && !may_be_running {
         record.state = State::Interrupted;
@@ -154,7 +153,7 @@ fn read_saved(
         (File::open(&path).on_path("read", &path)?, vec![0; 64 << 10], Lines::default());
     loop {
         // Asked before reading, so that the last lines are not missed.
-        let is_live = follow && history.is_active() && history.next_attempt() == record.attempt + 1;
+        let is_live = follow && history.is_live(record.attempt)?;
         match (log.read(&mut buffer).on_path("read", &path)?, &prefix) {
             (0, _) if is_live => process::pause(Duration::from_millis(100))?,
             (0, _) => return Ok(()),

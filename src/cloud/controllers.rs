@@ -119,8 +119,7 @@ pub fn install(
 ) -> Result<()> {
     let blob = manifests.ok_or_else(|| error!("{id} is not in the lock").help(format!("run `mxb lock {id}`")))?;
     release.download(project.session, blob.into())?;
-    project.session.store.verify(&blob.digest)?;
-    let text = std::io::read_to_string(project.session.store.open(&blob.digest)?)?;
+    let text = std::io::read_to_string(project.session.store.open_checked(&blob.digest)?)?;
     let mut objects = parse(&text).context(|| format!("cannot read the manifests of {}", release.name))?;
     objects.sort_by_key(|object| {
         ["Namespace", "CustomResourceDefinition", "", "Deployment"]

@@ -66,11 +66,9 @@ impl<'a> Origins<'a> {
             Some(bytes),
         );
         let fetch = |blob: &Blob| {
-            let repository = self
-                .find(blob)
-                .ok_or_else(|| error!("{} has left the cache", blob.digest).help("run the command again"))?;
+            let repository = self.find(blob).ok_or_else(|| error!("{} has left the cache", blob.digest).evicted())?;
             match repository.fetch_blob(&session.store, *blob, &progress) {
-                // The other layers are still tried, so that one more command makes up for every loss.
+                // The other layers are still tried, so that one more pass makes up for every loss.
                 Err(error) if !self.is_of_base(blob) && is_lost(repository, blob, &error) => {
                     process::check_interrupt()?;
                     shared::note_loss(&session.store, blob).map(|()| Some(error))
@@ -78,8 +76,13 @@ impl<'a> Origins<'a> {
                 fetched => fetched.map(|()| None),
             }
         };
-        session.http.pool.map(&missing, fetch)?.into_iter().flatten().next().map_or(Ok(()), |error| {
-            Err(error.within("the shared cache has lost a layer").help("run the command again, to build it here"))
-        })
+        session
+            .http
+            .pool
+            .map(&missing, fetch)?
+            .into_iter()
+            .flatten()
+            .next()
+            .map_or(Ok(()), |error| Err(error.within("the shared cache has lost a layer").evicted()))
     }
 }

@@ -127,7 +127,6 @@ impl<'a> Builder<'a> {
                 self.add_node(member, &place, table.clone(), Some(&combination.values));
             }
         }
-        self.nodes.sort_unstable_keys();
         Ok(())
     }
 

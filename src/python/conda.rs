@@ -198,8 +198,7 @@ pub fn install(
     let unpacked = session.cpu.map(packages, |package| {
         session.store.tree(&Fields::new().set("package", package.hash).key("conda-package/1"), |target| {
             let _permit = session.cpu.acquire()?;
-            session.store.verify(&package.hash)?;
-            let file = std::io::BufReader::new(session.store.open(&package.hash)?);
+            let file = std::io::BufReader::new(session.store.open_checked(&package.hash)?);
             let extract = if package.file.ends_with(".conda") { extract_conda_via_buffering } else { extract_tar_bz2 };
             extract(file, target).map(drop).context(|| format!("cannot unpack {}", package.file))
         })

@@ -75,9 +75,9 @@ impl Wheels<'_> {
 
     /// Opens a wheel that has been fetched.
     pub fn open(&self, package: &Package) -> Result<Wheel> {
-        let file = self.cached_wheel(package).ok_or_else(|| {
-            error!("the wheel of `{}` has left the cache", package.name).help("run the command again")
-        })?;
+        let file = self
+            .cached_wheel(package)
+            .ok_or_else(|| error!("the wheel of `{}` has left the cache", package.name).evicted())?;
         self.blame(package, Wheel::open(&self.session.store.checked_path(&file.hash)?))
     }
 

@@ -16,7 +16,7 @@ use crate::project::Project;
 /// `arguments` make that `mxb` read the same manifest. It takes the run's lock, so the caller must not hold it.
 pub fn start(project: &Project<'_>, job: &Job<'_>, arguments: &[OsString], rerun: bool) -> Result<Record> {
     let (history, mut said) = (History::of(project.manifest, job.id), tempfile::tempfile_in(project.state_folder()?)?);
-    let before = history.next_attempt();
+    let before = history.next_attempt()?;
     let mut command = Command::new(std::env::current_exe()?);
     command.args(arguments).args(["--quiet", "apply", "--background", "--on"]).arg(job.spec.cluster.to_string());
     command.args(rerun.then_some("--rerun")).arg(job.id.to_string());

@@ -113,7 +113,7 @@ impl Record {
             format: FORMAT,
             key,
             inputs,
-            attempt: History::of(project.manifest, job.id).next_attempt(),
+            attempt: History::of(project.manifest, job.id).next_attempt()?,
             cluster: job.spec.cluster.to_string(),
             workload: None,
             hosts: job.hosts(),
@@ -231,8 +231,13 @@ impl History {
         Ok(attempts)
     }
 
-    pub fn next_attempt(&self) -> u32 {
-        self.attempts().unwrap_or_default().first().map_or(1, |newest| newest + 1)
+    pub fn next_attempt(&self) -> Result<u32> {
+        Ok(self.attempts()?.first().map_or(1, |newest| newest + 1))
+    }
+
+    /// Whether an `mxb` is at work on this attempt.
+    pub fn is_live(&self, attempt: u32) -> Result<bool> {
+        Ok(self.is_active() && self.next_attempt()? == attempt + 1)
     }
 
     /// The newest first. Each is read when it is reached.
@@ -250,7 +255,7 @@ impl History {
 
     /// Notes the attempt whose result `apply` has taken. The note is in the newest attempt's folder, so the next outdates it.
     pub fn choose(&self, attempt: u32) -> Result<()> {
-        let newest = self.next_attempt() - 1;
+        let newest = self.next_attempt()? - 1;
         let path = self.folder(newest).join(CHOSEN);
         if attempt == newest && !path.exists() { Ok(()) } else { files::write(&path, attempt.to_string().as_bytes()) }
     }

@@ -102,9 +102,10 @@ impl Store {
     fn drop_damaged(&self, path: &Path) {
         let _ = fs::remove_file(path);
         self.sweep.call_once(|| {
-            for blob in fs::read_dir(self.root.join("blobs")).into_iter().flatten().flatten() {
-                if Digest::of_file(&blob.path()).is_ok_and(|(digest, _)| blob.file_name() != *digest.hex()) {
-                    let _ = fs::remove_file(blob.path());
+            let folder = self.root.join("blobs");
+            for name in files::children(&folder).unwrap_or_default() {
+                if Digest::of_file(&folder.join(&name)).is_ok_and(|(digest, _)| name != digest.hex()) {
+                    let _ = fs::remove_file(folder.join(name));
                 }
             }
         });
@@ -117,8 +118,7 @@ impl Store {
             return Ok(());
         }
         self.drop_damaged(&path);
-        Err(error!("the cached file {} was damaged, and has been removed", path.display())
-            .help("run the command again"))
+        Err(error!("the cached file {} was damaged, and has been removed", path.display()).evicted())
     }
 
     /// The path of a blob that something is about to be made from. It is hashed, unless this process has done so.
@@ -128,6 +128,11 @@ impl Store {
             locked(&self.whole).insert(*digest);
         }
         Ok(self.blob_path(digest))
+    }
+
+    /// Opens the file at [`Store::checked_path`].
+    pub fn open_checked(&self, digest: &Digest) -> Result<File> {
+        self.checked_path(digest).and_then(|_| self.open(digest))
     }
 
     pub fn put(&self, bytes: &[u8]) -> Result<Blob> {

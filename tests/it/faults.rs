@@ -214,7 +214,7 @@ fn a_server_that_never_answers_meets_the_time_out() {
 }
 
 #[test]
-fn damage_in_the_cache_is_never_served_and_costs_one_apply_at_most() {
+fn damage_in_the_cache_is_never_served_and_is_mended_by_the_apply_that_finds_it() {
     let (scene, mut dice) = (Scene::new(), Dice(8000));
     for folder in ["v1/records", "v1/blobs", "v1/trees", "v1"] {
         for path in scene.own_files().iter().filter(|path| path.starts_with(scene.project.cache.join(folder))) {
@@ -229,10 +229,6 @@ fn damage_in_the_cache_is_never_served_and_costs_one_apply_at_most() {
         }
         scene.registry.change(|contents| contents.manifests.clear());
         scene.registry.change(|contents| contents.links.retain(|(_, digest)| contents.blobs[digest].len() > 1 << 20));
-        let first = scene.project.mxb("apply");
-        if first.code != 0 {
-            first.exits(1).says(&["run the command again"]);
-        }
         assert_eq!(
             scene.project.mxb("apply --json").ok().node("image.i")["outputs"]["digest"],
             scene.digest,
@@ -254,7 +250,7 @@ fn a_wheel_whose_damage_its_own_record_misses_is_not_used() {
     scene.reset();
     fs::write(&wheel, bytes).unwrap();
     scene.project.write("lockfiles/maxtext.lock", &scene.lock);
-    scene.project.mxb("apply").exits(1).says(&["was damaged"]);
+    scene.project.mxb("apply").ok().says(&["was damaged", "trying again"]);
     scene.assert_converges();
 }
 

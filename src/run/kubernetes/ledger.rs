@@ -130,7 +130,7 @@ impl Remote<'_> {
     /// Writes a cluster's record to `.mxb/`, under an attempt of this folder. The caller holds the run's lock.
     pub fn keep(&self, mut record: Record) -> Result<Record> {
         let history = History::of(self.project.manifest, self.id);
-        record.attempt = self.mirror_of(&record)?.map_or_else(|| history.next_attempt(), |own| own.attempt);
+        record.attempt = self.mirror_of(&record)?.map_or_else(|| history.next_attempt(), |own| Ok(own.attempt))?;
         let steps = history.folder(record.attempt).join(record::STEPS);
         if record.summary.steps > 0 && metrics::read_steps(&steps)?.last() != record.summary.last_step {
             files::write(&steps, self.stored_steps(&record)?.as_bytes())?;
