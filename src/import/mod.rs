@@ -182,10 +182,19 @@ impl Importer<'_> {
             self.note(Fate::NotImported, "this file, which is no JobSet");
             return Ok(());
         }
+        // On a page, `exit` leaves some other shell.
+        let is_script = text.starts_with("#!") || path.extension().is_some_and(|ending| ending == "sh");
+        let mut has_ended = false;
         for (line, piece) in page::pieces(path, text) {
             self.at.line = line;
             match piece {
-                Piece::Command(command) => self.command(shell, &command)?,
+                Piece::Command(command) if has_ended => {
+                    self.note(Fate::NotImported, format!("after `exit`: {command}"))
+                }
+                Piece::Command(command) => {
+                    has_ended = is_script && command.split([' ', ';', '\n']).next() == Some("exit");
+                    self.command(shell, &command)?;
+                }
                 Piece::Broken(text) => self.note(Fate::NotImported, format!("{text} (bash could not read it)")),
                 Piece::Prose(text) => self.prose(&text),
             }

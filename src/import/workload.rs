@@ -73,7 +73,11 @@ impl Workload {
         let name = draft::node_name(&self.name, &draft::node_name(&model.unwrap_or_default(), "job"));
         let name = importer.draft.free_name("run", &name);
         // A workload's name is made of the user's and the date, only to be unique. mxb sees to that.
-        let rename = |text: &String| if has_hole(&self.name) { text.replace(&self.name, &name) } else { text.clone() };
+        // One with a part that has no name, or that is only the user's or the date, cannot be told from other text.
+        let is_distinct = has_hole(&self.name)
+            && !self.name.contains(&hole(""))
+            && !(shell::is_hole(&self.name) && impersonal(&self.name).is_empty());
+        let rename = |text: &String| if is_distinct { text.replace(&self.name, &name) } else { text.clone() };
         let command = name_unknowns(importer, &rename(&self.command));
         let env =
             self.env.iter().map(|(name, value)| (name.clone(), name_unknowns(importer, &rename(value)))).collect();
@@ -162,7 +166,7 @@ impl Workload {
     }
 }
 
-/// Gives a var of its own to each part that only running would fill, and one to a user's folder that may be read.
+/// Gives a var of its own to each part that only running would fill, and to a user's folder or a date in what may be read.
 fn name_unknowns(importer: &mut Importer<'_>, text: &str) -> String {
     let word = |word: &str| {
         let is_output = word.contains("base_output_directory=");
@@ -171,6 +175,9 @@ fn name_unknowns(importer: &mut Importer<'_>, text: &str) -> String {
         } else {
             word.replace(&format!("/{}", hole("USER")), &format!("/{}", hole("USER_FOLDER")))
         };
+        let key = word.split_once('=').map(|(key, _)| key).filter(|key| key.to_lowercase() == *key);
+        let needs_date = key.is_some_and(|key| !key.contains("output") && !key.ends_with("run_name"));
+        let word = if needs_date { word.replace(&hole(shell::DATE), &hole("")) } else { word };
         shell::fill(&word, |name| {
             if !name.is_empty() {
                 return hole(name);

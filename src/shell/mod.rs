@@ -179,7 +179,8 @@ impl Shell {
                 self.perhaps([&clause.0, &clause.1.list])
             }
             CompoundCommand::ForClause(clause) => {
-                self.variables.insert(clause.variable_name.clone(), hole(""));
+                let name = &clause.variable_name;
+                self.variables.insert(name.clone(), hole(if self.is_users { name } else { "" }));
                 self.perhaps([&clause.body.list])
             }
             CompoundCommand::ArithmeticForClause(clause) => self.perhaps([&clause.body.list]),
@@ -269,9 +270,20 @@ impl Shell {
             ["export", ref names @ ..] => self.exported.extend(names.iter().map(|name| (*name).to_owned())),
             ["unset", ref names @ ..] => names.iter().for_each(|name| {
                 self.exported.remove(*name);
-                self.assign((*name).to_owned(), String::new());
+                match self.is_users && self.doubts == 0 {
+                    true => _ = self.variables.shift_remove(*name),
+                    false => self.assign((*name).to_owned(), String::new()),
+                }
             }),
-            ["read", ref names @ ..] => names.iter().for_each(|name| self.assign((*name).to_owned(), hole(""))),
+            ["read", ref rest @ ..] => {
+                let takes_value =
+                    |word: &str| word.starts_with('-') && word.ends_with(['d', 'i', 'n', 'N', 'p', 't', 'u']);
+                for (before, name) in [""].iter().chain(rest).zip(rest) {
+                    if !name.starts_with('-') && !takes_value(before) {
+                        self.assign((*name).to_owned(), hole(""));
+                    }
+                }
+            }
             ["eval", ref rest @ ..] => self.read(&rest.join(" "))?,
             ["bash" | "sh" | "/bin/bash" | "/bin/sh", .., option, script]
                 if option.starts_with('-') && !option.starts_with("--") && option.ends_with('c') =>

@@ -145,6 +145,13 @@ impl Shell {
     /// `None` for what is not known.
     fn parameter(&mut self, expression: &ParameterExpr) -> Result<Option<String>> {
         use ParameterExpr as E;
+        if let E::UseDefaultValues { parameter: Parameter::Positional(_), default_value: Some(default), .. } =
+            expression
+            && self.is_users
+            && self.doubts == 0
+        {
+            return self.text(default).map(Some);
+        }
         let (E::Parameter { parameter: Parameter::Named(name), indirect: false }
         | E::IndicateErrorIfNullOrUnset { parameter: Parameter::Named(name), indirect: false, .. }
         | E::UseDefaultValues { parameter: Parameter::Named(name), indirect: false, .. }

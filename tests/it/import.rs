@@ -216,3 +216,24 @@ fn no_token_is_written_and_each_unknown_part_gets_its_own_var() {
     assert!(manifest["run"]["c"]["command"].as_str().unwrap().ends_with("parse.py log"));
     ran.says(&["run.sh:3: not imported: source flags.sh", "`steps=…`"]);
 }
+
+#[test]
+fn arguments_dates_loops_unset_and_exit_give_no_wrong_value() {
+    let submit = "xpk workload create --cluster c --project p --zone us-east5-b --tpu-type v6e-8 --docker-image example.invalid/i";
+    let train = "--command \"python3 -m MaxText.train";
+    let script = format!(
+        "SIZE=8\nunset SIZE\nSTEPS=${{3:-100}}\nread -r -p 'Seed: ' SEED\n\
+         {submit} --workload $1 {train} model=$2 size=${{SIZE:-1}} steps=$STEPS seed=$SEED data=gs://b/$(date +%F) base_output_directory=gs://b/o-$(date +%F)\"\n\
+         for lr in 1 2; do {submit} --workload b {train} rate=$lr\"; done\nexit 0\n{submit} --workload old {train} steps=1\"\n"
+    );
+    let (_, ran, manifest) = import(&[("run.sh", &script)], "run.sh");
+    let job = json!({
+        "model": "${{ vars.value-1 }}", "size": 1, "steps": 100, "seed": "${{ vars.seed }}", "data": "gs://b/${{ vars.value-2 }}",
+        "base_output_directory": "gs://b/o",
+    });
+    assert_eq!(manifest["run"]["job"]["maxtext"], job);
+    assert_eq!(manifest["run"]["b"]["maxtext"]["rate"], "${{ vars.lr }}");
+    assert_eq!(manifest["run"].as_object().unwrap().len(), 2);
+    assert_eq!(ran.stderr.matches("only running this would give").count(), 1, "{}", ran.stderr);
+    ran.says(&["run.sh:8: not imported: after `exit`"]);
+}
