@@ -121,15 +121,16 @@ impl Running {
     /// Starts a child in a process group of its own, so that signals reach all that it starts.
     pub fn start_group(command: &mut Command) -> Result<Self> {
         command.process_group(0);
+        Self::register(command, Target::Group)
+    }
+
+    fn register(command: &mut Command, target: fn(Pid) -> Target) -> Result<Self> {
+        // A child that outlived a killed `mxb` would work on without the locks that it held.
         #[cfg(target_os = "linux")]
         // SAFETY: the closure makes one system call and allocates nothing.
         unsafe {
             command.pre_exec(|| Ok(rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?));
         }
-        Self::register(command, Target::Group)
-    }
-
-    fn register(command: &mut Command, target: fn(Pid) -> Target) -> Result<Self> {
         // Holding the list across the spawn leaves no moment at which a signal would miss the child.
         let mut children = locked(&CHILDREN);
         check_interrupt()?;

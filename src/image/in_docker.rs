@@ -11,6 +11,7 @@ use super::stored::Stored;
 use super::{config, engine, key, parts};
 use crate::base::digest::Fields;
 use crate::base::error::{Context, Result};
+use crate::base::process::Hold;
 use crate::base::report::Progress;
 use crate::base::text;
 use crate::error;
@@ -38,7 +39,7 @@ fn write_tar(folder: &Path, items: &BTreeMap<String, Item>) -> Result<PathBuf> {
 /// Runs a job on the image so far, and returns what it changed.
 fn capture(builder: &Builder<'_>, job: Job<'_>) -> Result<Layer> {
     let (session, engine) = (builder.project.session, builder.project.session.engine()?);
-    let origin = builder.id.to_string();
+    let (origin, _hold) = (builder.id.to_string(), Hold::new()?);
     let committed = engine.run(&builder.stage()?, &job, |line| session.reporter.output(&origin, line))?.commit()?;
     let layers = engine.inspect(&committed.to_string())?.map(|image| image.layers).unwrap_or_default();
     let captured = match layers.get(builder.image.layers.len()..).unwrap_or(&[]) {
@@ -207,6 +208,7 @@ fn compile(builder: &Builder<'_>, wheels: Wheels<'_>, package: &Package) -> Resu
         files: Some(&files),
         ..Job::default()
     };
+    let _hold = Hold::new()?;
     let container = engine.run(&workshop.stage()?, &job, |line| session.reporter.output(&origin, line));
     let container = container.map_err(|error| {
         error

@@ -109,9 +109,15 @@ pub fn others<'a>(project: &'a Project<'a>, id: &'a NodeId, last: Option<&Record
 }
 
 /// What this machine can tell of an attempt.
-fn here<'a>(project: &Project<'_>, id: &NodeId, record: Record) -> Result<Attempt<'a>> {
+fn here<'a>(project: &Project<'_>, id: &NodeId, mut record: Record) -> Result<Attempt<'a>> {
+    let history = History::of(project.manifest, id);
+    let is_unattended = record.state == State::Running && !history.is_active();
+    if is_unattended {
+        // It may have ended since it was read.
+        record = history.newest(|own| own.attempt == record.attempt)?.unwrap_or(record);
+    }
     let mut status = Status::of_record(&record);
-    if record.state == State::Running && !History::of(project.manifest, id).is_active() {
+    if is_unattended && record.state == State::Running {
         status = match Cluster::named(&record.cluster) {
             Cluster::Declared(_) => Status::new(Phase::Running, "when it was last seen; its cluster was not asked"),
             Cluster::Docker if !docker::orphans(project, id)?.is_empty() => {

@@ -53,6 +53,8 @@ pub fn supervise<P: Process>(
         (project.session.reporter, History::of(project.manifest, job.id), &job.spec.policy);
     let journal =
         Mutex::new(Journal::open(job, &history.folder(record.attempt), Some(reporter), job.hosts() > 1, [0, 0])?);
+    // After an interruption, the record is still to be written when the last host has gone.
+    let _hold = process::Hold::new()?;
     history.save(&record)?;
     reporter.status("Running", job.id);
     let subject = |host: u32| if job.hosts() > 1 { format!("host {host}") } else { "it".to_owned() };

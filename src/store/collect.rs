@@ -62,14 +62,17 @@ fn is_going(path: &Path) -> bool {
 
 /// Takes an entry out of its place, and returns the folder that is still to be removed.
 fn discard(path: &Path) -> Result<Option<PathBuf>> {
-    match path.symlink_metadata() {
-        Err(_) => Ok(None),
-        Ok(file) if !file.is_dir() => fs::remove_file(path).map(|()| None).on_path("remove", path),
-        Ok(_) if is_going(path) => Ok(Some(path.to_owned())),
-        Ok(folder) => {
-            let going = path.with_extension(format!("{}.{GOING}", folder.ino()));
-            fs::rename(path, &going).map(|()| Some(going)).on_path("remove", path)
-        }
+    let Ok(entry) = path.symlink_metadata() else { return Ok(None) };
+    let going = path.with_extension(format!("{}.{GOING}", entry.ino()));
+    let taken = match entry.is_dir() {
+        false => fs::remove_file(path).map(|()| None),
+        true if is_going(path) => Ok(Some(path.to_owned())),
+        true => fs::rename(path, &going).map(|()| Some(going)),
+    };
+    match taken {
+        // A process that is ending removes its own folder.
+        Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(None),
+        taken => taken.on_path("remove", path),
     }
 }
 

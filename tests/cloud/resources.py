@@ -36,6 +36,8 @@ class Cloud:
         self.created, self.policies, self.seconds, self.stages = [], {}, 0.15, []
         # The error that ends the creation of a pool, the permissions that are lacking, and the fields to leave out.
         self.pool_error, self.lacking, self.omitted = None, set(), set()
+        # While this is true, no operation ends.
+        self.is_held = lambda: False
 
     def find(self, api, ending):
         (thing,) = [thing for (own, path), thing in self.things.items() if own == api and path.endswith(ending)]
@@ -47,7 +49,7 @@ class Cloud:
         return self.things[api, path]
 
     def advance(self):
-        for entry in [entry for entry in self.pending if entry[0] <= time.monotonic()]:
+        for entry in [entry for entry in self.pending if entry[0] <= time.monotonic() and not self.is_held()]:
             self.pending.remove(entry)
             _, api, _, operation, effect = entry
             operation |= {"status": "DONE"} if api in ("compute", "container") else {"done": True}

@@ -79,6 +79,10 @@ class Inside(Case):
             self.assertEqual(done.returncode, 0, done.stdout + done.stderr)
             return done.stdout
 
+        # XPK leaves the name of its failure rule to JobSet's webhook, which does not run here.
+        rule = "/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties/failurePolicy/properties/rules/items"
+        default = [{"op": "add", "path": f"{rule}/properties/name/default", "value": "rule"}]
+        kubectl("patch", "crd", "jobsets.jobset.x-k8s.io", "--type=json", "-p", json.dumps(default))
         self.addCleanup(kubectl, "delete", "jobset", "theirs", "--ignore-not-found")
         image = "--docker-image=127.0.0.1:5000/debian:base"
         said = xpk("create", "--workload=theirs", "--tpu-type=v6e-8", "--priority=high", image, "--command=true")

@@ -40,7 +40,8 @@ class Plans(Case):
 
     def test_independent_resources_are_made_side_by_side(self):
         self.write(NETWORK + NETWORK.replace("network.net", "network.other"))
-        self.server.latency = 0.1
+        self.cloud.enabled.add("compute")
+        self.cloud.is_held = lambda: len(self.cloud.created) < 2
         self.mxb("apply", "--yes")
         made = [change["path"].rsplit("/", 1)[1] for change in self.server.changes if change["api"] == "compute"]
         self.assertEqual(made[:2], ["networks", "networks"])

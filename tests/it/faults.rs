@@ -2,7 +2,6 @@
 
 use std::collections::HashSet;
 use std::fs;
-use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::process::Command;
 
@@ -259,8 +258,7 @@ fn a_credential_helper_that_never_answers_meets_the_time_out() {
     let registry = Registry::new();
     registry.change(|contents| contents.rules.login = Some("me:password".to_owned()));
     let mut project = Project::new(&format!("image.i.base = '{}/base:1'", registry.host()));
-    project.write("bin/docker-credential-stuck", "#!/bin/sh\nexec sleep 20\n");
-    fs::set_permissions(project.path("bin/docker-credential-stuck"), fs::Permissions::from_mode(0o755)).unwrap();
+    crate::support::write_program(&project.path("bin/docker-credential-stuck"), "#!/bin/sh\nexec sleep 20\n");
     crate::support::write(&project.home.join(".docker/config.json"), r#"{ "credsStore": "stuck" }"#);
     project.set_env("PATH", format!("{}:/usr/bin:/bin", project.path("bin").display()));
     project.set_env("MXB_HTTP_TIMEOUT", "2");

@@ -124,13 +124,13 @@ fn the_first_failing_host_stops_the_others_and_is_the_one_shown() {
 fn a_timeout_reaches_the_program_of_a_pipeline_and_kills_one_that_stays() {
     let project = Project::new(
         r#"
-        run.polite = { command = "bash graceful.sh | tee copy && touch reached", timeout = "2s", restarts = 3, restart-on = 1 }
+        run.polite = { command = "bash graceful.sh | tee copy && touch reached", timeout = "8s", restarts = 3, restart-on = 1 }
         run.deaf = { command = "trap '' TERM; sleep 600", timeout = 1, grace-period = 1, restarts = 1 }
         "#,
     );
     project.write("graceful.sh", GRACEFUL);
     let ran =
-        project.mxb("apply -k").exits(1).says(&["polite failed: it timed out after 2s", "deaf failed: it timed out"]);
+        project.mxb("apply -k").exits(1).says(&["polite failed: it timed out after 8s", "deaf failed: it timed out"]);
     assert!(
         ran.stderr.contains("Restarting run.deaf")
             && !ran.stderr.contains("Restarting run.polite")

@@ -1,7 +1,5 @@
 //! Pushing, logins, what `plan` sees in a registry, `destroy`, and what an image says about itself.
 
-use std::os::unix::fs::PermissionsExt;
-
 use base64::Engine;
 use serde_json::{Value, json};
 
@@ -65,8 +63,7 @@ fn log_in(project: &Project, registry: &Registry, login: &str) {
 /// Installs `docker-credential-test`, which notes in `../asked` each server that it is asked for.
 fn install_helper(project: &mut Project, script: &str) {
     let path = project.outside("bin/docker-credential-test");
-    write(&path, format!("#!/bin/sh\necho \"$1 $(cat)\" >>../asked\n{script}\n"));
-    std::fs::set_permissions(&path, std::fs::Permissions::from_mode(0o755)).unwrap();
+    crate::support::write_program(&path, &format!("#!/bin/sh\necho \"$1 $(cat)\" >>../asked\n{script}\n"));
     project.set_env("PATH", format!("{}:{}", project.outside("bin").display(), project.env["PATH"]));
 }
 

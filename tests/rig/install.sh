@@ -25,8 +25,8 @@ DEBIAN_FRONTEND=noninteractive apt-get -o DPkg::Lock::Timeout=300 install -y -qq
 
 # The peer is the same uv that mxb resolves with.
 uv=$(sed -n 's/^resolver = "uv \(.*\)"$/\1/p' "$REPOSITORY/lockfiles/maxtext.lock")
-MAMBA_ROOT_PREFIX=$TOOLS.mamba micromamba create -q -y -p "$TOOLS" --override-channels -c conda-forge crane "uv=$uv" \
-  kubernetes-{server,node,client}=1.34.3 etcd coredns actionlint
+MAMBA_ROOT_PREFIX=$TOOLS.mamba micromamba create -q -y -p "$TOOLS" --override-channels -c conda-forge "uv=$uv" \
+  kubernetes-{server,node,client}=1.34.3 etcd=3.4.16 coredns=1.8.4 crane=0.21.6 actionlint=1.7.12
 python3 -m venv "$XPK"
 "$XPK/bin/pip" install -q --disable-pip-version-check xpk==1.16.0
 python3 -m venv "$SCHEMAS"

@@ -11,7 +11,7 @@ use serde_json::json;
 use super::Remote;
 use super::logs::{Cursor, Streams};
 use super::outage::Outage;
-use super::pods::Which;
+use super::pods::{Pod, Which};
 use crate::base::error::Result;
 use crate::base::process;
 use crate::run::job::Job;
@@ -156,7 +156,8 @@ impl Remote<'_> {
     /// Waits until a cancelled workload's pods have gone, so that they and their successors never write the same files.
     pub(super) fn outlast(&self, record: &Record, grace: Duration) -> Result<()> {
         let end = Instant::now() + grace + Duration::from_secs(30);
-        while Instant::now() < end && !self.pods(super::workload(record)?, &Which::Phase("Running"))?.is_empty() {
+        // A pod may still count as pending when its container has started.
+        while Instant::now() < end && !self.pods(super::workload(record)?, &Which::All)?.iter().all(Pod::has_ended) {
             process::pause(Duration::from_millis(500))?;
         }
         Ok(())

@@ -185,6 +185,13 @@ impl Drop for Started {
     }
 }
 
+/// Another process writes it. A file that this one had open could be inherited by a child, and so be busy when it is run.
+pub fn write_program(path: &Path, script: &str) {
+    let draft = path.with_extension("draft");
+    write(&draft, script);
+    Ran::of(Command::new("install").args([&draft, path])).ok();
+}
+
 pub fn write(path: &Path, content: impl AsRef<[u8]>) {
     fs::create_dir_all(path.parent().unwrap()).unwrap();
     fs::write(path, content).unwrap();

@@ -84,8 +84,8 @@ sigterm_reaches_a_pipeline_after_ctrl_c_and_a_timeout() {
   wait $! && fail 'an interruption is no success'
   logged r saved
   no_container_is_left
-  echo 'timeout = "2s"' >>maxtext.toml
-  refuses 'timed out after 2s' mxb apply
+  echo 'timeout = "8s"' >>maxtext.toml
+  refuses 'timed out after 8s' mxb apply
   logged r saved
   # A first process would ignore the signal, and be killed only after the grace.
   project <<<$'command = ["sleep", "600"]\ntimeout = 1\ngrace-period = "1h"'

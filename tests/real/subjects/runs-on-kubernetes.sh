@@ -8,8 +8,8 @@
 # project [CLUSTER_SETTINGS]: a manifest whose run `r` has both nodes, and the settings on standard input.
 project() {
   need "$FIXTURE"
-  rig_kubectl delete job,configmap,secret --all --wait=false
   [ "$FIXTURE" = cluster ] || rig_kubectl delete jobset --all
+  rig_kubectl delete job,configmap,secret --all --wait=false
   # A pod that an earlier check left would write to the disk as it stops.
   rig_kubectl delete pods --all --grace-period=1
   rm -f "$CLUSTER_DISK"/*
@@ -65,7 +65,8 @@ command = ['printf', '%s\\n', $AWKWARD_TOML]
 name = 'meet'
 command = '''
 for host in \${TPU_WORKER_HOSTNAMES//,/ }; do until getent hosts \$host; do sleep 0.5; done; done
-echo \"I am \$TPU_WORKER_ID, and \$OWN \$LIBTPU_INIT_ARGS\"'''
+echo \"I am \$TPU_WORKER_ID, and \$OWN \$LIBTPU_INIT_ARGS\"
+until [ -e /tmp/go ]; do sleep 0.2; done'''
 [run.r.env]
 OWN = $AWKWARD_TOML
 [run.list]
@@ -78,7 +79,14 @@ command = ['printf', '%s', $AWKWARD_TOML]"
   grep -F '8 chips: 1 slice of v6e-8, on 2 hosts' plan
   grep -F "$1" plan
   refuses 'pass --yes' mxb apply
-  mxb apply --yes
+  mxb apply --yes &
+  # A host that has ended has no address, so neither ends before both have met.
+  both_say 'I am'
+  for pod in $(rig_kubectl get pods -l "mxb/workload=$(workload)" -o name); do
+    # The pod may end before this has.
+    rig_kubectl exec "$pod" -- touch /tmp/go || true
+  done
+  wait $!
   mxb logs r --host all >every
   same '10.77.1.2 10.77.2.2' "$(grep -o '10\.77\.[12]\.2' every | sort -u | xargs)"
   logged r "I am 1, and $AWKWARD --xla_tpu_a=1" --host 1
@@ -135,16 +143,16 @@ a_run_starts_once_whatever_happens_to_mxb() {
   # Nothing of this machine is left, and attaching needs no consent.
   rm -rf .mxb
   boxed MXB_CACHE_DIR="$PWD/empty" "$MXB" plan | grep -F 'attaches to'
-  boxed MXB_CACHE_DIR="$PWD/empty" MXB_HTTP_TIMEOUT=20 "$MXB" apply >followed 2>&1 &
-  wait_for 60 grep -F '| up' followed
+  boxed MXB_CACHE_DIR="$PWD/empty" MXB_HTTP_TIMEOUT=20 "$MXB" apply >attached 2>&1 &
+  wait_for 60 grep -F '| up' attached
   # Every connection to the server breaks, and new ones are refused.
   local rule=(OUTPUT -d "$CONTROL" -p tcp --dport 6443 -m owner --gid-owner 0 -j REJECT --reject-with tcp-reset)
   boxed iptables -A "${rule[@]}"
-  wait_for 60 grep -F 'Waiting for the cluster' followed || true
+  wait_for 60 grep -F 'Waiting for the cluster' attached || true
   boxed iptables -D "${rule[@]}"
   touch "$CLUSTER_DISK/go"
   wait $!
-  grep -F 'Waiting for the cluster' followed
+  grep -F 'Waiting for the cluster' attached
   same 'up completed step: 0, loss: 1.5' "$(mxb logs r | xargs)"
   started_once
 }
@@ -296,8 +304,13 @@ a_log_that_has_gone_gives_no_verdict_and_a_rejected_workload_fails() {
 running_out_of_memory_is_named() {
   project <<<'queue = false
 resources.memory = "48Mi"
-command = ["tail", "/dev/zero"]'
-  refuses 'ran out of memory (OOMKilled)' mxb apply --yes
+command = "sleep 2; tail /dev/zero"'
+  # containerd now and then misses the kernel's event, and the cluster then has no such reason to give.
+  for _ in 1 2 3 4 5; do
+    refuses 'run.r failed' mxb apply --yes >said
+    [[ $(rig_kubectl get pods -o json) != *OOMKilled* ]] || break
+  done
+  grep -F 'ran out of memory (OOMKilled)' said
 }
 
 what_would_never_start_is_refused_before_any_upload() {
@@ -318,11 +331,16 @@ what_would_never_start_is_refused_before_any_upload() {
   move() {
     rig_kubectl patch crd jobsets.jobset.x-k8s.io --type=json -p "[{\"op\": \"move\", \"from\": \"$field/$1\", \"path\": \"$field/$2\"}]"
   }
+  accepts() {
+    jq ".[0] | .spec.failurePolicy = {$1: 1}" rendered.json | rig_kubectl create --dry-run=server --validate=strict -f -
+  }
+  mxb render >rendered.json
   move maxRestarts other
-  sleep 3
+  wait_for 60 accepts other
   local said
   said=$(mxb apply --yes 2>&1) || true
   move other maxRestarts
+  wait_for 60 accepts maxRestarts
   [[ $said == *'unknown field "spec.failurePolicy.maxRestarts"'* ]] || fail "$said"
   refuses NAME_UNKNOWN boxed crane ls "$PLAIN_REGISTRY/refused"
   is_gone configmap -l mxb/run
@@ -347,6 +365,7 @@ secrets.TOKEN = { file = "code/file" }'
   refuses '403 Forbidden' mxb plan
   awk '/^```/ { inside = $0 == "```yaml"; next } inside' "$REPOSITORY/docs/kubernetes.md" | rig_kubectl apply -f -
   rig_kubectl create clusterrolebinding member --clusterrole=mxb --user=member
+  wait_for 60 rig_kubectl auth can-i create configmaps --as member
   mxb apply --yes 2>&1 | tee log
   same 0 "$(grep -c warning log)"
   sed -i 's/"member"/"certified"/' maxtext.toml
