@@ -57,6 +57,11 @@ impl Host {
         names.iter().filter_map(|name| Some((*name, self.variable(name)?)))
     }
 
+    /// The rest of the name of each variable that starts with `prefix`.
+    pub fn names_after<'a>(&'a self, prefix: &'a str) -> impl Iterator<Item = &'a str> {
+        self.variables.keys().filter_map(move |name| name.strip_prefix(prefix))
+    }
+
     /// Gives `command` an environment of only `names`.
     pub fn confine(&self, command: &mut Command, names: &[&str]) {
         command.env_clear().envs(self.variables(names));

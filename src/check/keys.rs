@@ -8,8 +8,10 @@ use super::schema::{self, Clash, Key, Type};
 use crate::base::place::Place;
 use crate::base::text;
 use crate::error;
+use crate::manifest::is_key_of_run;
 use crate::manifest::spec::Check;
 use crate::python::syntax::display;
+use crate::shell::has_hole;
 
 struct Keys<'a, 'b> {
     report: &'a mut Report<'b>,
@@ -36,7 +38,7 @@ pub fn check(report: &mut Report<'_>, config: &Config<'_>, version: &str) {
         if name.starts_with('-') && !config.schema.keys.contains_key(name.trim_start_matches('-')) {
             continue;
         }
-
+        keys.unexpanded(name, &setting.value, &setting.value_place);
         let value = schema::read_value(&setting.value);
         keys.setting(name, value.as_ref(), &setting.key_place, &setting.value_place);
         keys.against_model(name, value.as_ref(), &setting.key_place);
@@ -63,7 +65,7 @@ pub fn check(report: &mut Report<'_>, config: &Config<'_>, version: &str) {
             keys.report.add(Check::UnknownKey, is_set && keys.is_certain && !config.schema.is_declared, error);
         } else {
             // A variable is text, which is converted by the type of the key's default.
-            let (default, is_known) = (config.in_files(&name).map(Type::of), !crate::shell::has_hole(value));
+            let (default, is_known) = (config.in_files(&name).map(Type::of), !has_hole(value));
             let fits = match default {
                 Some(Type::Int) => value.trim().replace('_', "").parse::<i64>().is_ok(),
                 Some(Type::Float) => value.trim().replace('_', "").parse::<f64>().is_ok(),
@@ -132,6 +134,9 @@ impl Keys<'_, '_> {
                 _ if name.trim().is_empty() || name.parse::<f64>().is_ok() => {
                     "write `key=value` with no spaces, and none after a backslash".to_owned()
                 }
+                _ if self.config.call.is_table && is_key_of_run(name.split('.').next().unwrap_or(name)) => {
+                    "it is a key of the run; move it out of the `maxtext` table".to_owned()
+                }
                 Some(near) => format!("did you mean `{near}`?"),
                 None => "remove it; the keys are in MaxText's configs/base.yml".to_owned(),
             };
@@ -190,6 +195,23 @@ impl Keys<'_, '_> {
             return;
         };
         self.report.add(check, is_certain && self.is_certain, error.at(value_place));
+    }
+
+    /// No shell reads a value, and to OmegaConf `${…}` is another key or a resolver such as `oc.env:NAME`.
+    fn unexpanded(&mut self, name: &str, written: &str, place: &Place) {
+        let names_no_key = |rest: &&str| {
+            let inner = rest.split('}').next().unwrap_or("").trim();
+            rest.contains('}') && !inner.contains([':', '$', '[']) && self.find(inner.trim_start_matches('.')).is_none()
+        };
+        let is_refused = !written.contains("\\${") && written.split("${").skip(1).any(|rest| names_no_key(&rest));
+        let is_shells = written.split('$').skip(1).any(|rest| rest.starts_with(|c: char| c.is_ascii_uppercase()));
+        if !has_hole(written) && (is_refused || is_shells || written.contains("{{ vars.")) {
+            let fate = if is_refused { "takes it for a key that it lacks" } else { "gets it as it is written" };
+            let error = error!("nothing expands the variable in `{name}`, so MaxText {fate}").at(place);
+            let help = "write ${{ vars.NAME }}; or for a variable of the run, ${oc.env:NAME}";
+            let is_certain = is_refused && self.is_certain && self.config.schema.is_declared;
+            self.report.add(Check::UnexpandedVariable, is_certain, error.help(help));
+        }
     }
 
     /// `value` is absent if it comes from a variable, or is not known.

@@ -4,6 +4,7 @@
 
 mod branches;
 pub mod calls;
+mod checkpoints;
 pub mod compile;
 mod config;
 mod extract;
@@ -19,6 +20,7 @@ pub mod upgrade;
 
 use std::collections::HashMap;
 
+use checkpoints::Folders;
 use config::Config;
 use indexmap::IndexMap;
 use installed::Installed;
@@ -30,7 +32,7 @@ use crate::manifest::NodeId;
 use crate::manifest::spec::{Check, Program};
 use crate::project::Project;
 use crate::run::job::Job;
-use crate::run::variables;
+use crate::run::{metrics, variables};
 
 pub struct Finding {
     pub check: Check,
@@ -76,13 +78,19 @@ impl<'a> Copies<'a> {
 
 /// What is wrong with `runs`, in the order of the manifest's text.
 pub fn run<'a>(project: &Project<'a>, runs: impl IntoIterator<Item = &'a NodeId>) -> Result<Vec<Finding>> {
-    let (mut copies, mut findings) = (Copies::default(), IndexMap::new());
+    let (mut copies, mut folders, mut findings) = (Copies::default(), Folders::default(), IndexMap::new());
     for id in runs {
         process::check_interrupt()?;
         let job = Job::of(project.manifest, id)?;
         let mut report = Report { job: &job, found: Vec::new() };
         let calls = calls::of(&job);
-        examine(project, &mut report, &calls, if calls.is_empty() { &Ok(None) } else { copies.of(project, &job) });
+        examine(
+            project,
+            &mut report,
+            &mut folders,
+            &calls,
+            if calls.is_empty() { &Ok(None) } else { copies.of(project, &job) },
+        );
         for (check, is_error, problem) in report.found {
             let key = (problem.position(), is_error);
             let finding = findings.entry(key).or_insert_with(|| Finding { check, is_error, problem, runs: Vec::new() });
@@ -98,11 +106,18 @@ pub fn run<'a>(project: &Project<'a>, runs: impl IntoIterator<Item = &'a NodeId>
 fn examine(
     project: &Project<'_>,
     report: &mut Report<'_>,
+    folders: &mut Folders,
     calls: &[calls::Call],
     installed: &Result<Option<Installed>>,
 ) {
     let job = report.job;
     hardware::check(report);
+    for (name, expected) in job.spec.expect.iter().flatten() {
+        if let Some(near) = metrics::slip_for(name) {
+            let error = error!("MaxText's steps have no `{name}`").at(&expected.place);
+            report.add(Check::UnknownKey, false, error.help(format!("did you mean `{near}`?")));
+        }
+    }
     packages::check(report, &project.lock, calls.iter().any(|call| call.is_sure && call.is_first));
     for step in &job.spec.steps {
         if let Program::Script(script) = &*step.program
@@ -128,6 +143,8 @@ fn examine(
                 keys::check(report, &config, &installed.name);
                 mesh::check(report, &config);
                 paths::check_default_output(report, &config);
+                folders.check(report, &config);
+                packages::check_jax(report, &project.lock, call, installed);
                 continue;
             }
             Ok(None) => error!("its keys are not checked, because mxb sees no MaxText in its wheels or sources")

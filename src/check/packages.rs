@@ -3,6 +3,8 @@
 use pep440_rs::Version;
 
 use super::Report;
+use super::calls::Call;
+use super::installed::{Installed, join};
 use crate::base::accelerator::Hardware;
 use crate::error;
 use crate::lockfile::{Lock, LockedWheels, Package};
@@ -36,6 +38,19 @@ pub fn check(report: &mut Report<'_>, lock: &Lock, imports_jax: bool) {
     packages.backend();
     packages.versions();
     packages.glibc(lock);
+}
+
+/// Without an extra, or with a misspelt one, MaxText's wheel brings none of its dependencies.
+pub fn check_jax(report: &mut Report<'_>, lock: &Lock, call: &Call, installed: &Installed) {
+    let Some((id, locked)) = report.job.wheels().and_then(|id| Some((id, lock.wheels.get(&id.name)?))) else { return };
+    let is_certain = call.is_sure && call.is_first && !call.variables.contains_key("PYTHONPATH");
+    let mut packages = Packages { report, id, locked, is_certain };
+    let imports_jax =
+        || installed.read(&join(&installed.root, installed.trainer)).is_ok_and(|text| text.contains("\nimport jax"));
+    if packages.version("jax").is_none() && imports_jax() {
+        let error = error!("MaxText imports jax, which {id} lacks").help("require `maxtext[tpu]` or `maxtext[cuda12]`");
+        packages.add(Check::MissingModule, locked.system.is_none(), "", error);
+    }
 }
 
 /// The oldest glibc 2 that a wheel says it runs on.

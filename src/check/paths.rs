@@ -10,7 +10,7 @@ use crate::manifest::spec::Check;
 use crate::run::OUTPUT;
 use crate::shell::has_hole;
 
-const WRITTEN: &str = "base_output_directory";
+pub const WRITTEN: &str = "base_output_directory";
 /// Each with the `dataset_type`s that read it. Without any, it is always read.
 const READ: [(&str, &[&str]); 5] = [
     ("dataset_path", &["tfds", "c4_mlperf"]),
@@ -34,7 +34,9 @@ pub fn check(report: &mut Report<'_>, call: &Call) {
     for key in READ.iter().filter(|(_, types)| is_read(types)).map(|(key, _)| *key).chain([WRITTEN]) {
         let Some(written) = value(key).filter(|path| {
             !matches!(&*path.to_lowercase(), "" | "none" | "null")
-                && path.split_once("://").is_none_or(|(_, rest)| rest.is_empty() || rest.starts_with('/'))
+                && path
+                    .split_once("://")
+                    .is_none_or(|(scheme, rest)| scheme == "gcs" || rest.is_empty() || rest.starts_with('/'))
                 && !has_hole(path)
         }) else {
             continue;
@@ -61,8 +63,8 @@ pub fn check(report: &mut Report<'_>, call: &Call) {
                 } else {
                     "only the image's base could hold it"
                 };
-                let help = match written.strip_prefix("gs:") {
-                    Some(rest) if rest.starts_with("//") => "the bucket's name is empty".to_owned(),
+                let help = match written.strip_prefix("gs:").or(written.strip_prefix("gcs:")) {
+                    Some(_) if written.starts_with("gs://") => "the bucket's name is empty".to_owned(),
                     Some(rest) => format!("did you mean gs://{}?", rest.trim_start_matches('/')),
                     None => match text::nearest(
                         path.split_inclusive('/').take(2).collect::<String>().trim_end_matches('/'),

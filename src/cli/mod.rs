@@ -28,6 +28,7 @@ mod steps;
 mod templates;
 mod verify;
 mod why;
+mod written;
 
 use std::io::IsTerminal;
 use std::mem::ManuallyDrop;
@@ -191,7 +192,20 @@ fn in_project(
     }
     let invocation =
         Invocation { global, session, manifest: &manifest, tools: &Tools::new(session, &manifest), output };
-    match &arguments.command {
+    reporter.cautions(&manifest.warnings);
+    written::spare_project(&invocation, &arguments.command)?;
+    let code = run(&invocation, &arguments.command, saved, &successes);
+    written::warn_of_sources(&invocation, &arguments.command);
+    code
+}
+
+fn run(
+    invocation: &Invocation<'_>,
+    command: &Command,
+    saved: Option<&SavedPlan>,
+    successes: &Successes,
+) -> Result<ExitCode> {
+    match command {
         Command::Init(_)
         | Command::ExecIsolated(_)
         | Command::Import(_)
@@ -201,24 +215,24 @@ fn in_project(
         | Command::Schema
         | Command::Completions { .. }
         | Command::Man => {}
-        Command::Bundle(arguments) => bundle::write(&invocation, arguments)?,
-        Command::Verify(arguments) => verify::run(&invocation, arguments)?,
-        Command::Plan(arguments) => return steps::plan(&invocation, arguments, &successes),
-        Command::Lock(arguments) => lock::run(&invocation, arguments)?,
-        Command::Apply(arguments) => steps::apply(&invocation, arguments, saved)?,
-        Command::Check(arguments) => check::run(&invocation, arguments)?,
-        Command::Render(arguments) => render::run(&invocation, arguments)?,
-        Command::Status(arguments) => status::show(&invocation, arguments)?,
-        Command::Cancel(arguments) => status::cancel(&invocation, arguments)?,
-        Command::Results(arguments) => results::run(&invocation, arguments)?,
-        Command::Export(arguments) => files::export(&invocation, arguments)?,
-        Command::Destroy(arguments) => destroy::run(&invocation, arguments)?,
-        Command::Fetch(arguments) => files::fetch(&invocation, arguments)?,
-        Command::Doctor(arguments) => doctor::run(&invocation, arguments)?,
-        Command::Graph(arguments) => graph::run(&invocation, arguments)?,
-        Command::Why(arguments) => why::run(&invocation, arguments)?,
-        Command::Exec(arguments) => exec::run(&invocation, arguments)?,
-        Command::Logs(arguments) => logs::run(&invocation, arguments)?,
+        Command::Bundle(arguments) => bundle::write(invocation, arguments)?,
+        Command::Verify(arguments) => verify::run(invocation, arguments)?,
+        Command::Plan(arguments) => return steps::plan(invocation, arguments, successes),
+        Command::Lock(arguments) => lock::run(invocation, arguments)?,
+        Command::Apply(arguments) => steps::apply(invocation, arguments, saved)?,
+        Command::Check(arguments) => check::run(invocation, arguments)?,
+        Command::Render(arguments) => render::run(invocation, arguments)?,
+        Command::Status(arguments) => status::show(invocation, arguments)?,
+        Command::Cancel(arguments) => status::cancel(invocation, arguments)?,
+        Command::Results(arguments) => results::run(invocation, arguments)?,
+        Command::Export(arguments) => files::export(invocation, arguments)?,
+        Command::Destroy(arguments) => destroy::run(invocation, arguments)?,
+        Command::Fetch(arguments) => files::fetch(invocation, arguments)?,
+        Command::Doctor(arguments) => doctor::run(invocation, arguments)?,
+        Command::Graph(arguments) => graph::run(invocation, arguments)?,
+        Command::Why(arguments) => why::run(invocation, arguments)?,
+        Command::Exec(arguments) => exec::run(invocation, arguments)?,
+        Command::Logs(arguments) => logs::run(invocation, arguments)?,
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -9,7 +9,8 @@ use super::output::table;
 use super::{Invocation, page, status};
 use crate::base::error::Result;
 use crate::base::text;
-use crate::manifest::NodeId;
+use crate::manifest::{Kind, NodeId};
+use crate::plan::present::Present;
 use crate::project::Project;
 use crate::run::kubernetes::Remote;
 use crate::run::record::{self, History, Record, State};
@@ -32,13 +33,20 @@ struct Row<'a> {
     id: &'a NodeId,
     record: Record,
     state: String,
+    is_outdated: Option<bool>,
     verdict: Option<Result<()>>,
     settings: BTreeMap<String, String>,
     /// Its cluster, if the steps are only there.
     remote: Option<&'a Remote<'a>>,
 }
 
-fn rows<'a>(project: &'a Project<'a>, id: &'a NodeId, last: &'a Attempt<'a>, all: bool) -> Result<Vec<Row<'a>>> {
+fn rows<'a>(
+    project: &'a Project<'a>,
+    present: &Present,
+    id: &'a NodeId,
+    last: &'a Attempt<'a>,
+    all: bool,
+) -> Result<Vec<Row<'a>>> {
     let (manifest, history) = (project.manifest, History::of(project.manifest, id));
     let mut records = if all { history.records().collect::<Result<Vec<_>>>()? } else { Vec::new() };
     records.retain(|record| record.attempt != last.record.attempt);
@@ -60,6 +68,7 @@ fn rows<'a>(project: &'a Project<'a>, id: &'a NodeId, last: &'a Attempt<'a>, all
             } else {
                 record.state.to_string()
             },
+            is_outdated: present.has_outdated(id, &record),
             verdict: verdict::judge(manifest, id, &record),
             settings: record
                 .fields
@@ -103,7 +112,8 @@ impl Row<'_> {
     fn json(&self) -> Value {
         let record = &self.record;
         json!({
-            "id": self.id, "attempt": record.attempt, "state": self.state, "cluster": record.cluster, "workload": record.workload_name(),
+            "id": self.id, "attempt": record.attempt, "state": self.state, "outdated": self.is_outdated,
+            "cluster": record.cluster, "workload": record.workload_name(),
             "key": record.key, "lock": record.lock, "started": record.started, "finished": record.finished,
             "verdict": self.verdict.as_ref().map(verdict::word), "objections": self.objections(),
             "metrics": record.summary.metrics, "settings": self.settings,
@@ -129,8 +139,10 @@ pub fn run(invocation: &Invocation<'_>, arguments: &Results) -> Result<()> {
     let (project, runs) =
         (invocation.unlocked_project(), status::runs(invocation.manifest, &arguments.placed.targets)?);
     let attempts = status::attempts(&project, &runs, arguments.placed.on.as_deref())?;
-    let attempts =
-        attempts.iter().filter_map(|(id, attempt)| Some(rows(&project, id, attempt.as_ref()?, arguments.all)));
+    let present = Present::of(invocation.tools, &runs);
+    let attempts = attempts
+        .iter()
+        .filter_map(|(id, attempt)| Some(rows(&project, &present, id, attempt.as_ref()?, arguments.all)));
     let mut rows: Vec<Row<'_>> = attempts.collect::<Result<Vec<_>>>()?.into_iter().flatten().collect();
     rows.retain(|row| row.record.is_on(arguments.placed.on.as_deref()));
     let names: BTreeSet<&String> = rows.iter().flat_map(|row| row.settings.keys()).collect();
@@ -148,7 +160,12 @@ pub fn run(invocation: &Invocation<'_>, arguments: &Results) -> Result<()> {
         let setting = |name: &&String| {
             row.settings.get(*name).map(|value| text::shorten(&value.replace(char::is_control, " "), 32))
         };
-        let own = [row.name(arguments.all), row.state.clone(), row.verdict().to_owned(), row.record.cluster.clone()];
+        let own = [
+            row.name(arguments.all),
+            status::marked(&row.state, row.is_outdated),
+            row.verdict().to_owned(),
+            row.record.cluster.clone(),
+        ];
         let rest = SHOWN
             .iter()
             .map(|(name, _)| row.metric(name))
@@ -161,6 +178,9 @@ pub fn run(invocation: &Invocation<'_>, arguments: &Results) -> Result<()> {
         files::write(&project.session.host.folder.join(path), page.as_bytes())?;
         project.session.reporter.status("Wrote", path.display());
     }
+    if arguments.all && arguments.placed.targets.is_empty() {
+        note_departed(&project)?;
+    }
     let text = match rows.is_empty() {
         _ if arguments.csv => csv(&rows, &differing)?,
         true => "Nothing has run yet.\n".to_owned(),
@@ -169,10 +189,25 @@ pub fn run(invocation: &Invocation<'_>, arguments: &Results) -> Result<()> {
     invocation.output.print(|| text, || json!({ "runs": rows.iter().map(Row::json).collect::<Value>() }))
 }
 
+/// Names the runs that have records here, and have left the manifest.
+fn note_departed(project: &Project<'_>) -> Result<()> {
+    let mut names = files::children(&History::root(&project.manifest.state_folder()))?;
+    names.retain(|name| !project.manifest.contains(&NodeId::new(Kind::Run, name)));
+    names.sort();
+    if !names.is_empty() {
+        let names = text::list(&names, 5);
+        project
+            .session
+            .reporter
+            .note(format!(".mxb/runs also has {names}; put a run back into the manifest to see it"));
+    }
+    Ok(())
+}
+
 fn csv(rows: &[Row<'_>], settings: &[&String]) -> Result<String> {
     let metrics: BTreeSet<&String> = rows.iter().flat_map(|row| row.record.summary.metrics.keys()).collect();
     let mut writer = csv::Writer::from_writer(Vec::new());
-    let head = ["run", "attempt", "state", "verdict", "cluster", "key", "lock"];
+    let head = ["run", "attempt", "state", "verdict", "cluster", "key", "lock", "outdated"];
     writer.write_record(head.into_iter().chain(metrics.iter().chain(settings).map(|name| name.as_str())))?;
     // A spreadsheet takes a cell that starts with one of these for a formula.
     let as_text =
@@ -190,6 +225,7 @@ fn csv(rows: &[Row<'_>], settings: &[&String]) -> Result<String> {
             record.cluster.clone(),
             record.key.to_string(),
             lock,
+            row.is_outdated.map(|flag| flag.to_string()).unwrap_or_default(),
         ];
         let values = settings.iter().map(|name| row.settings.get(*name).map(as_text).unwrap_or_default());
         writer.write_record(own.into_iter().chain(metrics.iter().map(|name| row.metric(name))).chain(values))?;

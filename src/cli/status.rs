@@ -1,6 +1,7 @@
 //! `mxb status` and `mxb cancel`.
 
 use std::collections::HashSet;
+use std::fmt::Display;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -13,6 +14,7 @@ use crate::base::error::{Class, Context, Result};
 use crate::base::text;
 use crate::error;
 use crate::manifest::{Kind, Manifest, NodeId};
+use crate::plan::present::Present;
 use crate::project::Project;
 use crate::run::status::{self, Attempt};
 use crate::run::verdict;
@@ -61,6 +63,11 @@ fn reason(manifest: &Manifest, id: &NodeId, attempt: &Attempt<'_>) -> String {
     missed.map_or_else(|| attempt.status.reason.clone(), |missed| format!("`expect` failed: {missed}"))
 }
 
+/// A state as a table shows it.
+pub fn marked(state: impl Display, is_outdated: Option<bool>) -> String {
+    format!("{state}{}", if is_outdated == Some(true) { " (outdated)" } else { "" })
+}
+
 /// From its start to its end, or to now.
 fn elapsed(attempt: &Attempt<'_>) -> Option<Duration> {
     let end = attempt.status.ended.or_else(|| (!attempt.status.phase.is_final()).then(Timestamp::now))?;
@@ -70,6 +77,7 @@ fn elapsed(attempt: &Attempt<'_>) -> Option<Duration> {
 pub fn show(invocation: &Invocation<'_>, arguments: &Placed) -> Result<()> {
     let (project, runs) = (invocation.unlocked_project(), runs(invocation.manifest, &arguments.targets)?);
     let attempts = with_others(&project, &runs, arguments.on.as_deref())?;
+    let present = Present::of(invocation.tools, &runs);
     let row = |(id, attempt): &(&NodeId, Option<Attempt<'_>>)| {
         let Some(attempt) = attempt else { return vec![id.to_string(), "not run".to_owned()] };
         let (record, status) = (&attempt.record, &attempt.status);
@@ -80,7 +88,7 @@ pub fn show(invocation: &Invocation<'_>, arguments: &Placed) -> Result<()> {
         let detail = restarts.into_iter().chain(reason).collect::<Vec<_>>().join("; ");
         vec![
             id.to_string(),
-            status.phase.to_string(),
+            marked(status.phase, present.has_outdated(id, record)),
             record.cluster.clone(),
             name,
             elapsed(attempt).map(text::duration).unwrap_or_default(),
@@ -94,7 +102,7 @@ pub fn show(invocation: &Invocation<'_>, arguments: &Placed) -> Result<()> {
         };
         json!({
             "id": id, "state": status.phase.to_string(), "reason": reason(project.manifest, id, attempt),
-            "cluster": record.cluster,
+            "outdated": present.has_outdated(id, record), "cluster": record.cluster,
             "workload": record.workload_name(), "key": record.key, "attempt": record.attempt, "hosts": record.hosts,
             "restarts": status.restarts, "exit-code": record.exit_code, "started": record.started, "finished": status.ended,
         })

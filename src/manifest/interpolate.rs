@@ -24,6 +24,8 @@ pub struct Scope<'a> {
     pub errors: Vec<Error>,
     /// Vars without a value. They matter only if the node is used.
     pub unset: Vec<Error>,
+    /// If this is present, it gathers the axes that are read, by their canonical names.
+    pub axes: Option<Vec<String>>,
 }
 
 impl<'a> Scope<'a> {
@@ -37,6 +39,7 @@ impl<'a> Scope<'a> {
             produced: 0,
             errors: Vec::new(),
             unset: Vec::new(),
+            axes: None,
         }
     }
 
@@ -143,7 +146,10 @@ impl<'a> Scope<'a> {
             ("project", _) => {
                 return self.fail(error!("unknown name `{expression}`").help("did you mean `project.name`?"), place);
             }
-            ("matrix", Some(matrix)) => self.field(matrix, "matrix", name, place)?,
+            ("matrix", Some(matrix)) => {
+                self.axes.iter_mut().for_each(|axes| axes.push(canonical(name)));
+                self.field(matrix, "matrix", name, place)?
+            }
             ("matrix", None) => {
                 return self.fail(
                     error!("`{expression}` is used where there is no matrix").help("add a `matrix` to the node"),
@@ -196,6 +202,7 @@ impl<'a> Scope<'a> {
             names.sort();
             return self.fail(error!("unknown var `{written}`").help(text::suggest(&name, names)), place);
         };
+        var.is_used.set(true);
         if self.expanding.contains(&name) || self.expanding.len() > 64 {
             let chain = self.expanding.join(" -> ");
             return self

@@ -1,7 +1,7 @@
 //! `matrix`: one node for each combination of values. `include` and `exclude` mean what they do in GitHub Actions.
 
 use super::id::is_name_character;
-use super::value::{Data, Table, Value};
+use super::value::{Data, Table, Value, canonical};
 use crate::base::error::{Error, Result};
 use crate::base::text;
 use crate::error;
@@ -99,6 +99,18 @@ pub fn expand(matrix: &Value) -> Result<Vec<Combination>> {
             .help("add an axis such as `steps = [10, 20]`, or exclude less"));
     }
     Ok(combinations)
+}
+
+/// Warns of each axis that only multiplies a node. With `include`, an axis may choose what else a member gets.
+pub fn unread_axes(matrix: &Value, read: &[String]) -> Vec<Error> {
+    let axes = matrix.table().filter(|table| !table.contains_key("include")).into_iter().flatten();
+    axes.filter(|(name, _)| !RULES.contains(&name.as_str()) && !read.contains(&canonical(name)))
+        .filter(|(_, axis)| matches!(&axis.value.data, Data::List(values) if values.len() > 1))
+        .map(|(name, axis)| {
+            let help = format!("use ${{{{ matrix.{name} }}}} in a setting; if repeats are meant, put it in `env`");
+            error!("nothing reads the axis `{name}`, so it repeats the same run").at(&axis.key).help(help)
+        })
+        .collect()
 }
 
 fn rules<'a>(matrix: &'a Table, key: &str) -> Result<Vec<(&'a Table, &'a Value)>, Error> {

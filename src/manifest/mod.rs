@@ -35,7 +35,7 @@ pub use graph::Graph;
 pub use id::{Kind, NodeId};
 pub use node::Node;
 pub use recipe::Recipe;
-pub use schema::schema;
+pub use schema::{is_key_of_run, schema};
 pub use vars::LOCAL_FILE;
 
 use crate::base::error::{Class, Context, Error, Result};
@@ -69,6 +69,8 @@ pub struct Manifest {
     pub borrowed: HashSet<NodeId>,
     /// Empty unless they were asked for.
     pub facts: Facts,
+    /// What is valid, and unlikely to be meant.
+    pub warnings: Vec<Error>,
     /// The value of the var `project`, where a bare image name goes.
     pub google_project: Option<String>,
     shared_cache: Option<Result<Reference>>,
@@ -129,8 +131,7 @@ impl Manifest {
 
     /// `path` is in full.
     pub fn load(path: &Path, request: &Request<'_>) -> Result<Self> {
-        let (Request { host, vars: given, .. }, folder) =
-            (*request, path.parent().unwrap_or(Path::new("/")).to_owned());
+        let (host, folder) = (request.host, path.parent().unwrap_or(Path::new("/")).to_owned());
 
         let mut loader = include::Loader::new(&host.folder, request.fetch);
         let document = loader.load(path)?;
@@ -151,7 +152,7 @@ impl Manifest {
             errors.push(error);
             None
         });
-        let vars = vars::resolve(declared.unwrap_or(&empty), &local, host, given, &mut errors);
+        let vars = vars::resolve(declared.unwrap_or(&empty), &local, request, &mut errors);
         let project = document
             .get("project")
             .map(|project| project::read(project.value.clone(), &vars, &mut errors))
@@ -174,7 +175,7 @@ impl Manifest {
         builder.add_matrices()?;
         links::resolve(&mut builder);
         links::confine(&mut builder);
-        let nodes::Builder { mut nodes, groups, mut errors, written, borrowed, .. } = builder;
+        let nodes::Builder { mut nodes, groups, mut errors, mut warnings, written, borrowed, .. } = builder;
         let section = document.get("xla-flags").or(document.get("xla_flags")).map(|entry| &entry.value);
         let flags = flags::read(section, &vars, &name, &mut errors);
         flags::resolve(&mut nodes, &flags, &mut errors);
@@ -198,6 +199,7 @@ impl Manifest {
             return Err(error.help("give `project.lockfile` in the manifest itself, without an expression"));
         }
         let google_project = project::google_project(&vars, &name);
+        warnings.extend(vars::slips(&vars, declared.unwrap_or(&empty), &local, host));
         let shared_cache = project::shared_cache(host, project.cache);
         Ok(Self {
             name,
@@ -208,6 +210,7 @@ impl Manifest {
             recipes,
             borrowed,
             facts,
+            warnings,
             google_project,
             shared_cache,
             nodes,

@@ -37,6 +37,7 @@ pub struct Builder<'a> {
     /// Each matrix with its table. They are expanded together, once their size is known to be within the limits.
     matrices: Vec<(NodeId, Place, Table, Value)>,
     pub errors: Vec<Error>,
+    pub warnings: Vec<Error>,
     /// Present if the facts are asked for.
     pub written: Option<Vec<Written>>,
 }
@@ -54,6 +55,7 @@ impl<'a> Builder<'a> {
             templates: Vec::new(),
             needs: Vec::new(),
             errors,
+            warnings: Vec::new(),
             written: None,
         }
     }
@@ -120,6 +122,12 @@ impl<'a> Builder<'a> {
                 self.add_unusable(id.clone(), &place, Vec::new());
                 Vec::new()
             });
+            if let Some(first) = combinations.first().filter(|_| id.kind == Kind::Run && !place.is_borrowed()) {
+                let mut scope = Scope::new(self.vars, self.project, Some(&first.values));
+                scope.axes = Some(Vec::new());
+                scope.expand_table(&mut table.clone());
+                self.warnings.extend(matrix::unread_axes(&matrix, &scope.axes.unwrap_or_default()));
+            }
             for combination in combinations {
                 let member = NodeId::new(id.kind, format!("{}-{}", id.name, combination.label));
                 self.groups.entry(id.clone()).or_default().push(member.clone());

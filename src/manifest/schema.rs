@@ -117,6 +117,19 @@ fn of(read: impl Fn(Item<'_>)) -> Json {
     learn(&trial, false).unwrap_or(json!({}))
 }
 
+/// Whether a run's own table has such a key.
+pub fn is_key_of_run(name: &str) -> bool {
+    let (findings, probe) = (Findings::noting_wishes(), value(table([]), true));
+    let _ = Item::new(&probe, &findings).reader().map(|reader| nodes::read(Kind::Run, &reader));
+    let name = super::value::canonical(name);
+    findings
+        .wishes
+        .unwrap_or_default()
+        .take()
+        .iter()
+        .any(|wish| matches!(wish, Wish::Keys(keys) if keys.contains(&&*name)))
+}
+
 pub fn schema() -> Json {
     let named = |each: Json| json!({ "type": "object", "additionalProperties": each });
     let mut sections = Map::from_iter([

@@ -1,7 +1,9 @@
 //! The values of `[vars]`: from `--var`, then `MXB_VAR_<NAME>`, then `maxtext.local.toml`, then the default.
 
+use std::cell::Cell;
 use std::collections::HashMap;
 
+use super::Request;
 use super::reader::{Findings, Item};
 use super::value::{self, Data, Table, Value, canonical};
 use crate::base::error::{Class, Error, Result};
@@ -11,11 +13,15 @@ use crate::base::text;
 use crate::error;
 
 pub const LOCAL_FILE: &str = "maxtext.local.toml";
+const VARIABLE_PREFIX: &str = "MXB_VAR_";
+/// Each of these names is held against every var.
+const MOST_SUSPECTS: usize = 100;
 
 pub struct Var {
     pub value: Option<Value>,
     /// A value from the command line or the environment is text, whatever it holds.
     pub from_outside: bool,
+    pub is_used: Cell<bool>,
     description: Option<String>,
     place: Place,
 }
@@ -28,7 +34,7 @@ impl Var {
     pub fn unset(&self, name: &str) -> Error {
         let about = self.description.as_ref().map(|description| format!(" ({description})")).unwrap_or_default();
         let help = format!(
-            "pass `--var {name}=VALUE`, set MXB_VAR_{}, or put it under [vars] in {LOCAL_FILE}",
+            "pass `--var {name}=VALUE`, set {VARIABLE_PREFIX}{}, or put it under [vars] in {LOCAL_FILE}",
             variable_part(name)
         );
         error!("the var `{name}`{about} has no value").help(help)
@@ -63,15 +69,19 @@ impl Var {
 pub fn resolve(
     declared: &Table,
     local: &Table,
-    host: &Host,
-    given: &[(String, String)],
+    &Request { host, vars: given, with_facts, .. }: &Request<'_>,
     errors: &mut Vec<Error>,
 ) -> Vars {
     let findings = Findings::default();
     let mut vars = Vars::new();
     for (name, entry) in declared {
-        let mut var =
-            Var { value: Some(entry.value.clone()), from_outside: false, description: None, place: entry.key.clone() };
+        let mut var = Var {
+            value: Some(entry.value.clone()),
+            from_outside: false,
+            is_used: Cell::new(false),
+            description: None,
+            place: entry.key.clone(),
+        };
         if entry.value.table().is_some()
             && let Some(reader) = Item::new(&entry.value, &findings).reader()
         {
@@ -98,10 +108,13 @@ pub fn resolve(
         {
             errors.push(error!("unknown var `{name}`").at(&entry.key).help(format!("did you mean `{near}`?")));
         }
-        vars.entry(name.clone()).and_modify(|var| var.value = Some(entry.value.clone()));
+        // A value of this site must not hide a change to a default from `diff`.
+        if let Some(var) = vars.get_mut(name).filter(|var| !with_facts || var.value.is_none()) {
+            var.value = Some(entry.value.clone());
+        }
     }
     for (name, var) in &mut vars {
-        let variable = format!("MXB_VAR_{}", variable_part(name));
+        let variable = format!("{VARIABLE_PREFIX}{}", variable_part(name));
         let flag = given
             .iter()
             .rev()
@@ -119,6 +132,26 @@ pub fn resolve(
         );
     }
     vars
+}
+
+/// Warns of each value that no expression reads, where its name is one slip from that of a var which is read.
+pub fn slips(vars: &Vars, declared: &Table, local: &Table, host: &Host) -> Vec<Error> {
+    let is_used = |name: &str| vars.get(name).is_some_and(|var| var.is_used.get());
+    let local = local.get("vars").and_then(|entry| entry.value.table()).into_iter().flatten();
+    let written = declared.iter().chain(local).map(|(name, entry)| (name.clone(), Some(&entry.key)));
+    let exported = host.names_after(VARIABLE_PREFIX).map(|name| (canonical(&name.to_lowercase()), None));
+    let slip = |(name, place): (String, Option<&Place>)| {
+        let is_near = |near: &&String| is_used(near) && strsim::damerau_levenshtein(&near.to_lowercase(), &name) == 1;
+        let help = match declared.keys().find(is_near) {
+            None if name == "include" && place.is_some() => "move it above the first table".to_owned(),
+            near => format!("did you mean `{}`?", near?),
+        };
+        Some(match place {
+            Some(place) => error!("nothing reads the var `{name}`").at(place).help(help),
+            None => error!("nothing reads {VARIABLE_PREFIX}{}", variable_part(&name)).help(help),
+        })
+    };
+    written.chain(exported).filter(|(name, _)| !is_used(name)).take(MOST_SUSPECTS).filter_map(slip).collect()
 }
 
 fn is_set(local: &Table, name: &str) -> bool {

@@ -3,6 +3,7 @@
 mod applied;
 mod artifacts;
 pub mod outputs;
+pub mod present;
 pub mod resource;
 mod run;
 mod step;

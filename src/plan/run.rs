@@ -22,9 +22,8 @@ pub fn plan(project: &Project<'_>, id: &NodeId, known: &mut Known<'_>, intent: I
     if intent.only_keys {
         return Ok(step);
     }
-    // A newer mxb may build other bytes from the same inputs, and that must not repeat a run.
     let (key, inputs) = (step.key, Some(step.inputs).filter(|_| step.is_foreseen));
-    let is_same = |record: &Record| Some(record.key) == key || Some(record.inputs) == inputs;
+    let is_same = |record: &Record| record.is_attempt_at(key, inputs);
     let success = intent.successes.and_then(|successes| successes.get(&id.name));
     if let Some(record) = success.filter(|record| is_same(record) && !intent.rerun) {
         return step.settle(project, record.clone(), intent);

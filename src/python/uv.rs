@@ -151,6 +151,12 @@ impl Wheels<'_> {
         if !output.status.success() {
             return Err(self.explain(&String::from_utf8_lossy(&output.stderr)));
         }
+        for warning in String::from_utf8_lossy(&output.stderr).lines().filter_map(|line| line.strip_prefix("warning: "))
+        {
+            if warning.contains("does not have an extra named") {
+                self.session.reporter.warn(format!("{}: {warning}; check its spelling", self.id));
+            }
+        }
         let locations =
             indexes.iter().map(|(name, index)| Ok((location(index)?, (*name).clone()))).collect::<Result<Vec<_>>>()?;
         parse(&text::read(&scratch.path().join("resolved.txt"))?, &locations)
@@ -209,6 +215,8 @@ impl Wheels<'_> {
             "a pre-release would fit; pin it, or set `prerelease = \"allow\"`"
         } else if hints.contains("exclude-newer") || said.contains("upload date") {
             "--as-of leaves out newer files, and those whose index gives no upload time; give a later date, or pin the package"
+        } else if said.contains("Python version") && said.contains("satisfy") {
+            "set `python` to a version that the package allows, or require another release of it"
         } else if hints.contains("manylinux") {
             "its wheels may need a newer C library; raise `glibc` if the image's base allows it"
         } else {

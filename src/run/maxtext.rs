@@ -67,7 +67,12 @@ pub fn settings(job: &Job<'_>, call: &MaxText, output: &str) -> Vec<String> {
         Hardware::Cpu if job.hosts() > 1 => Some("cpu"),
         _ => None,
     };
-    let implied = [("hardware", hardware), ("run_name", Some(&job.id.name)), ("base_output_directory", Some(output))];
+    // MaxText reads a value as YAML, and refuses a name that is a number or a truth.
+    let name = &job.id.name;
+    let is_plain = name.replace('_', "").parse::<f64>().is_err()
+        && !["true", "false", "yes", "no", "on", "off", "null"].contains(&&*name.to_lowercase());
+    let name = if is_plain { name.clone() } else { format!("'{name}'") };
+    let implied = [("hardware", hardware), ("run_name", Some(&name)), ("base_output_directory", Some(output))];
     // MaxText refuses a key that comes both from the command line and from its `M_` variable.
     let is_open =
         |key: &str| !call.settings.contains_key(key) && job.variable(&format!("M_{}", key.to_uppercase())).is_none();

@@ -17,6 +17,7 @@ const WARM_UP: usize = 5;
 /// Of a longer run, the medians are those of an even sample.
 const MOST_IN_MEDIAN: usize = 20_000;
 const RATE: &str = "tflops-per-device";
+const TOKEN_RATE: &str = "tokens-per-second-per-device";
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Step {
@@ -49,9 +50,15 @@ impl Step {
 fn name(key: &str) -> String {
     match key {
         "TFLOP/s/device" | "TFLOP/s" => RATE.to_owned(),
-        "Tokens/s/device" | "Tokens/s" => "tokens-per-second-per-device".to_owned(),
+        "Tokens/s/device" | "Tokens/s" => TOKEN_RATE.to_owned(),
         other => other.to_lowercase().replace(['_', ' '], "-").replace('/', "-per-"),
     }
+}
+
+/// The usual metric that `name` nearly is. Any program can print metrics of its own.
+pub fn slip_for(name: &str) -> Option<&'static str> {
+    let usual = [RATE, TOKEN_RATE, "final-loss", "total-weights", "seconds"];
+    usual.into_iter().find(|usual| (1..=2).contains(&strsim::damerau_levenshtein(usual, name)))
 }
 
 /// What a run's steps come to.

@@ -153,6 +153,11 @@ impl Record {
         cluster.is_none_or(|cluster| Cluster::named(cluster) == Cluster::named(&self.cluster))
     }
 
+    /// A newer `mxb` may build other bytes from the same inputs, and that must not repeat a run.
+    pub fn is_attempt_at(&self, key: Option<Digest>, inputs: Option<Digest>) -> bool {
+        Some(self.key) == key || Some(self.inputs) == inputs
+    }
+
     pub fn workload_name(&self) -> Option<&str> {
         self.workload.as_ref().map(|workload| workload.name.as_str())
     }

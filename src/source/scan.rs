@@ -53,6 +53,11 @@ impl Listing {
         Error::all(errors).map(|()| this)
     }
 
+    /// Whether any of the files is at or below a path.
+    pub fn holds(&self, inner: &Path) -> bool {
+        self.files.iter().any(|(path, _)| Path::new(path).starts_with(inner))
+    }
+
     /// Stays the same for as long as the tree does. Absent if a file has changed too recently to tell.
     pub fn fingerprint(&self) -> Option<Digest> {
         let (mut bytes, now) = (serde_json::to_vec(&self.links).ok()?, hashes::now());

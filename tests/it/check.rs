@@ -61,6 +61,12 @@ fn keys_and_values_are_held_against_the_locked_wheel() {
             ("maxtext.stpes = 3", "error unknown-key", "did you mean `steps`?"),
             ("maxtext.enable_profiler = true", "error unknown-key", "did you mean `profiler`?"),
             ("maxtext.output_dir = 'gs://b'", "error unknown-key", "did you mean `base_output_directory`?"),
+            ("maxtext.slices = 2", "error unknown-key", "it is a key of the run"),
+            ("maxtext.run_name = '${USER}-a'", "error unexpanded-variable", "takes it for a key that it lacks"),
+            ("maxtext.run_name = 'a-$USER'", "warning unexpanded-variable", "gets it as it is written"),
+            ("maxtext.run_name = '${model_name}-${oc.env:USER}'", "", ""),
+            ("maxtext.steps = 1\nexpect.final-los.max = 1", "warning unknown-key", "did you mean `final-loss`?"),
+            ("maxtext.base_output_directory = 'gcs://b'", "warning unmounted-path", "did you mean gs://b?"),
             ("maxtext.lora.rnak = 1", "error unknown-key", "did you mean `lora.rank`?"),
             ("maxtext.stpes = 3\nallow = 'unknown-key'", "", ""),
             ("maxtext.steps = 1.5", "error wrong-type", "`steps` takes a whole number, and is `1.5`"),
@@ -344,4 +350,43 @@ fn compiling_is_cached_isolated_and_gates_the_run() {
 
     project.edit("accelerator = 'v5e-16'", "");
     project.mxb("plan").exits(1).says(&["run.r has no TPU to compile for"]);
+}
+
+#[test]
+fn a_maxtext_without_its_jax_is_an_error() {
+    let project = Project::new(HEAD);
+    project.index.add(maxtext::wheel("1.0", |text| text.replace("print('trained')", "import os\nimport jax")));
+    assert_findings(&project, HEAD, &[("maxtext.steps = 1", "error missing-module", "require `maxtext[tpu]`")]);
+}
+
+#[test]
+fn checkpoints_that_are_not_a_runs_own_get_a_warning() {
+    let (head, project) = (HEAD.replace("image = \"i\"\ncluster = \"c\"", "wheels = 'w'"), Project::new(""));
+    project.index.add(maxtext::wheel("1.0", |text| {
+        text.replace("print('trained')", "import sys; print(sys.argv, 'completed step: 0, loss: 1')")
+            .replace("  steps: int", "  enable_checkpointing: bool = True\n  steps: int")
+    }));
+    let output = "maxtext.base_output_directory = 'gs://b'\n";
+    let pair = |own: &str| format!("{output}{own}\n[run.2024]\nextends = 'r'");
+    let named = pair("maxtext.run_name = 'x'");
+    assert_findings(
+        &project,
+        &head,
+        &[
+            (&named, "warning shared-output", "go to gs://b/x, as do those of run."),
+            (&format!("{named}\nneeds = ['r']"), "", ""),
+            (&format!("{named}\nmaxtext.enable_checkpointing = false"), "", ""),
+            (&pair(""), "", ""),
+        ],
+    );
+    project.mxb("apply run.*").ok().says(&["\"run_name='2024'\"", "'run_name=r'"]);
+    assert_findings(
+        &project,
+        &head,
+        &[
+            (&format!("{output}maxtext.steps = 200"), "", ""),
+            (&format!("{output}maxtext.emb_dim = 32"), "warning shared-output", "attempt 1 had another `emb_dim`"),
+            (&format!("{output}maxtext.emb_dim = 32\nmaxtext.run_name = 'wide'"), "", ""),
+        ],
+    );
 }

@@ -232,3 +232,15 @@ fn habits_from_other_tools_are_answered() {
     assert!(!project.mxb("apply --dry-run").exits(2).says(&["mxb plan"]).stderr.contains("--rerun"));
     project.mxb("build").exits(2).says(&["mxb apply"]);
 }
+
+#[test]
+fn an_output_spares_the_manifest_and_is_named_if_it_joins_a_source() {
+    let manifest = "source.code = { path = '.', exclude = ['out'] }\nrun.r = { needs = ['code'], command = 'true' }";
+    let project = Project::new(manifest);
+    for command in ["plan --out", "results --html", "apply --junit", "bundle --out"] {
+        project.mxb(&format!("{command} ./maxtext.toml")).exits(2).says(&["would be overwritten"]);
+    }
+    assert_eq!(project.read("maxtext.toml"), manifest);
+    assert_eq!(project.mxb("plan --out out/plan.json").ok().stderr, "");
+    project.mxb("plan --out plan.json").ok().says(&["plan.json is now part of source.code"]);
+}

@@ -364,3 +364,10 @@ fn a_damaged_or_newer_lock_is_refused_and_left_as_it_is() {
     project.write(LOCK, format!("\u{FEFF}{}", lock.replace('\n', "\r\n")));
     project.mxb("lock --locked").ok();
 }
+
+#[test]
+fn an_extra_that_a_package_lacks_is_named() {
+    let project = wheels("requirements = ['app[tpuu]']");
+    project.index.add(Wheel::new("app", "1").requires("lib; extra == 'tpu'"));
+    project.mxb("lock").ok().says(&["does not have an extra named `tpuu`"]);
+}

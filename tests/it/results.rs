@@ -83,7 +83,7 @@ fn a_matrix_is_compared_as_a_table_json_csv_and_a_page() {
     project
         .mxb("results --csv")
         .ok()
-        .prints(&["run,attempt,state,verdict,cluster,key,lock,final-loss,", ",200,100,'=<b>2,2\n"]);
+        .prints(&["run,attempt,state,verdict,cluster,key,lock,outdated,final-loss,", ",200,100,'=<b>2,2\n"]);
 
     let run = project.mxb("results sweep-2 --json").ok().json()["runs"][0].clone();
     let lock = sha256(project.lock_text());
@@ -99,4 +99,20 @@ fn a_matrix_is_compared_as_a_table_json_csv_and_a_page() {
     );
     project.mxb("apply sweep-2 --rerun").ok();
     project.mxb("results sweep-2 --all").ok().prints(&["run.sweep-2 #1", "run.sweep-2 #2"]);
+}
+
+#[test]
+fn an_attempt_at_other_settings_is_marked_and_a_departed_run_is_named() {
+    let project = project("env.SIZE = '${{ vars.size }}'\n[run.b]\ncommand = 'true'\n[vars]\nsize = 1", "");
+    project.mxb("apply").ok();
+    for command in ["status", "results"] {
+        let outdated = |options: &str| {
+            let runs = project.mxb(&format!("{command} --json {options}")).ok().json()["runs"].clone();
+            [runs[0]["outdated"].clone(), runs[1]["outdated"].clone()]
+        };
+        assert_eq!([outdated(""), outdated("--var size=2")], [[false, false], [true, false]]);
+        project.mxb(&format!("{command} --var size=2")).ok().prints(&["succeeded (outdated)"]);
+    }
+    project.edit("[run.b]", "[run.c]");
+    project.mxb("results --all").ok().says(&[".mxb/runs also has b;"]);
 }

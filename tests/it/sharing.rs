@@ -234,3 +234,11 @@ fn a_recipe_cannot_reach_through_the_users_own_nodes_or_move_their_pins() {
     project.mxb("lock").ok();
     assert_eq!(project.lock_text().matches(&commit).count(), 2);
 }
+
+#[test]
+fn a_local_value_hides_no_change_to_a_default() {
+    let (project, _repository) = committed("vars.steps = 3\nrun.r.command = 'echo ${{ vars.steps }}'");
+    project.write("maxtext.local.toml", "vars.steps = 5");
+    project.edit("= 3", "= 4");
+    project.mxb("diff").ok().prints(&["echo 3 -> echo 4"]);
+}
