@@ -50,9 +50,9 @@ pub fn update<'a>(tools: &'a Tools<'a>, nodes: &[NodeId], options: &Options) -> 
     stale.extend((project.lock.include != recipes::sections(manifest)).then(|| "`include`".to_owned()));
     stale.extend((options.mend && merge::sides(&manifest.lockfile)?.is_some()).then(|| "its conflict".to_owned()));
     for id in nodes {
-        match fingerprint(&project, id).context(|| id) {
-            Ok(wanted) if wanted == stored_fingerprint(&project.lock, id) => {}
-            Ok(_) => stale.push(id.to_string()),
+        match is_current(&project, id).context(|| id) {
+            Ok(true) => {}
+            Ok(false) => stale.push(id.to_string()),
             Err(error) => pass_over(&mut project, id, error, options)?,
         }
     }
@@ -155,6 +155,11 @@ fn refusal(manifest: &Manifest, causes: &[String]) -> Error {
         text::list(causes, 10)
     );
     error.help("run `mxb lock`, and commit the result")
+}
+
+/// Whether a node's section answers to the manifest as it is.
+pub fn is_current(project: &Project<'_>, id: &NodeId) -> Result<bool> {
+    Ok(fingerprint(project, id)? == stored_fingerprint(&project.lock, id))
 }
 
 fn fingerprint(project: &Project<'_>, id: &NodeId) -> Result<Option<Digest>> {

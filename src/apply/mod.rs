@@ -79,13 +79,14 @@ struct Applier<'a> {
 /// One outcome for each selected node, in order.
 pub fn apply(project: &Project<'_>, selection: &Selection, options: Options) -> Result<Vec<Outcome>> {
     project.state_folder()?;
-    let mut outcomes = pass(project, selection, &options);
+    let mut outcomes = pass(project, selection, &options, &[]);
     if is_worth_another_pass(&outcomes) {
         for error in outcomes.iter().filter_map(|outcome| outcome.error.as_ref()) {
             project.session.reporter.warn(format!("{error}; trying again"));
         }
-        for (outcome, again) in outcomes.iter_mut().zip(pass(project, selection, &options)) {
-            if (outcome.status, again.status) != (Status::Ok, Status::Cached) {
+        let second = pass(project, selection, &options, &outcomes);
+        for (outcome, again) in outcomes.iter_mut().zip(second) {
+            if !matches!((outcome.status, again.status), (Status::Ok, Status::Cached | Status::Skipped)) {
                 *outcome = again;
             }
         }
@@ -104,7 +105,8 @@ fn is_worth_another_pass(outcomes: &[Outcome]) -> bool {
         && !outcomes.iter().any(|outcome| outcome.id.kind == Kind::Run && outcome.status == Status::Ok)
 }
 
-fn pass(project: &Project<'_>, selection: &Selection, options: &Options) -> Vec<Outcome> {
+/// `earlier` has the outcomes of the first pass, if this is the second.
+fn pass(project: &Project<'_>, selection: &Selection, options: &Options, earlier: &[Outcome]) -> Vec<Outcome> {
     let (session, manifest, nodes) = (project.session, project.manifest, &selection.nodes);
     let positions: HashMap<&NodeId, usize> = nodes.iter().zip(0..).collect();
     let dependencies: Vec<Vec<usize>> =
@@ -145,7 +147,10 @@ fn pass(project: &Project<'_>, selection: &Selection, options: &Options) -> Vec<
                 Outcome::skipped(id, Some(format!("{} may still be running", live.id)))
             }
             None => {
-                let is_busy = |needed: &NodeId| ended(needed).is_some_and(|outcome| outcome.status != Status::Cached);
+                let is_busy = |needed: &NodeId| {
+                    ended(needed).is_some_and(|outcome| outcome.status != Status::Cached)
+                        || earlier.iter().any(|outcome| outcome.id == *needed && outcome.status == Status::Ok)
+                };
                 let is_due = !options.is_background && plan::is_due(manifest, id, is_busy);
                 applier.node(id, &mut Known::new(&output), reruns.contains(id) || is_due)
             }

@@ -265,7 +265,7 @@ impl Source {
             Keys::Declared(AptKey::File(path)) => vec![read(path)?],
             Keys::Declared(AptKey::Web(url)) => {
                 let blob = session.download(&Address::new(url.clone()), Expected::default(), &Progress::hidden())?;
-                vec![session.store.read(&blob.digest).ok_or_else(|| error!("its key has left the cache"))?]
+                vec![session.store.read(&blob.digest).ok_or_else(|| error!("its key has left the cache").evicted())?]
             }
             Keys::Debian => {
                 let help = "locking needs Debian's keys: install the package debian-archive-keyring, or name its keyring in MXB_DEBIAN_KEYRING";

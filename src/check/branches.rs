@@ -37,16 +37,16 @@ pub fn handled(schema: &Schema, modules: &[Module]) -> BTreeMap<String, BTreeSet
     subjects.filter_map(entry).collect()
 }
 
-/// The name that every branch of an `if` tests, if its `else` refuses what is left.
+/// The name that the last branches of an `if` test, if its `else` refuses what is left.
 fn closed_subject<'a>(module: &'a Module, chain: Node<'a>) -> Option<&'a str> {
     let parts = children(chain);
     let last = parts.last().filter(|last| last.kind() == "else_clause")?;
     let refusal = statements(last.child_by_field_name("body")?).next()?;
     let branches = std::iter::once(chain).chain(parts.iter().copied().filter(|part| part.kind() == "elif_clause"));
     let subject = |branch: Node<'a>| Some(comparisons(module, branch.child_by_field_name("condition")?).next()?.0);
-    let subjects: Vec<&str> = branches.map(subject).collect::<Option<_>>()?;
+    let subjects: Vec<&str> = branches.rev().take(FEWEST_BRANCHES).map(subject).collect::<Option<_>>()?;
     let is_closed = matches!(refusal.kind(), "raise_statement" | "assert_statement");
-    (is_closed && subjects.len() >= FEWEST_BRANCHES && subjects.iter().all(|subject| *subject == subjects[0]))
+    (is_closed && subjects.len() == FEWEST_BRANCHES && subjects.iter().all(|subject| *subject == subjects[0]))
         .then_some(subjects[0])
 }
 

@@ -1,53 +1,89 @@
-//! Whether a call would meet checkpoints that are not its own. MaxText resumes from whatever its folder holds.
+//! Whether a `maxtext` table would meet checkpoints that are not its own. MaxText resumes from whatever its folder holds.
 
 use std::collections::HashMap;
 
 use super::Report;
 use super::config::Config;
+use super::installed::join;
 use super::paths::WRITTEN;
+use super::schema::read_value;
+use crate::base::digest::Fields;
 use crate::error;
-use crate::manifest::NodeId;
-use crate::manifest::spec::Check;
+use crate::manifest::spec::{Check, MaxText};
+use crate::manifest::{Kind, Manifest, NodeId};
+use crate::run::job::Job;
 use crate::run::record::History;
 
 const NAME: &str = "run_name";
+const SAVES: &str = "enable_checkpointing";
 const HELP: &str = "give it another `run_name`; to keep runs apart, put the setting or the axis in that";
+/// Each costs a walk of the graph.
+const MOST_COMPARED: usize = 8;
 
-/// The first run to write to each output directory under each name.
+/// The runs that write to each folder, finished ones too. They are gathered when the first is asked for.
 #[derive(Default)]
-pub struct Folders(HashMap<(String, String), NodeId>);
+pub struct Folders(Option<HashMap<String, Vec<NodeId>>>);
+
+fn is_off(value: &str) -> bool {
+    read_value(value).is_some_and(|value| value == false)
+}
+
+/// Where a call's checkpoints outlast it: in a bucket, on a volume, or on this machine.
+fn folder_of(job: &Job<'_>, call: &MaxText) -> Option<String> {
+    let path = call.settings.get(WRITTEN).filter(|_| !call.settings.get(SAVES).is_some_and(|value| is_off(value)))?;
+    let directory = match job.mount_of(path) {
+        Some((at, mount)) => format!("{}{}", job.origin_of(at, mount).ok()?.name(), path.strip_prefix(at)?),
+        None if path.contains("://") => path.clone(),
+        None => job.is_local().then(|| join(&job.host_folder().to_string_lossy(), path))?,
+    };
+    let name = call.settings.get(NAME).map(String::as_str).or(job.variable("M_RUN_NAME")).unwrap_or(&job.id.name);
+    let folder = format!("{}/{name}", directory.trim_end_matches('/'));
+    // MaxText fills in an expression with settings that may differ.
+    (!folder.contains("${")).then_some(folder)
+}
+
+fn writers(manifest: &Manifest) -> HashMap<String, Vec<NodeId>> {
+    let mut writers: HashMap<String, Vec<NodeId>> = HashMap::new();
+    for job in manifest.graph.order().iter().filter(|id| id.kind == Kind::Run).flat_map(|id| Job::of(manifest, id)) {
+        for folder in job.spec.maxtext().filter(|call| call.module.is_none()).filter_map(|call| folder_of(&job, call)) {
+            writers.entry(folder).or_default().push(job.id.clone());
+        }
+    }
+    writers
+}
 
 impl Folders {
     pub fn check(&mut self, report: &mut Report<'_>, config: &Config<'_>) {
-        let (job, call) = (report.job, config.call);
-        let text = |key| Some(config.value(key)?.as_str().filter(|text| !text.is_empty())?.to_owned());
-        let name = text(NAME).or_else(|| (call.is_table && !config.may_be_set(NAME)).then(|| job.id.name.clone()));
-        let directory =
-            text(WRITTEN).filter(|path| path.contains("://") || job.mount_of(path).is_some() || job.is_local());
-        let saves = call.entry.is_trainer() && config.may_be_set("enable_checkpointing");
-        let Some((directory, name)) = directory.zip(name).filter(|_| saves) else { return };
-        let folder = format!("{}/{name}", directory.trim_end_matches('/'));
-        let first = self.0.entry((directory, name)).or_insert_with(|| job.id.clone());
+        let (job, graph) = (report.job, &report.job.manifest.graph);
+        let mut calls = job.spec.maxtext().filter(|_| config.call.is_table && config.call.entry.is_trainer());
+        let (Some(call), None) = (calls.next(), calls.next()) else { return };
+        let Some(folder) = folder_of(job, call).filter(|_| config.may_be_set(SAVES)) else { return };
         // A run that follows another is meant to go on from it.
-        let error = if first != job.id && !job.manifest.graph.closure(std::slice::from_ref(job.id)).contains(first) {
-            error!("its checkpoints go to {folder}, as do those of {first}")
-        } else if let Some((attempt, key)) = last_differs(report, config) {
+        let follows = |one: &NodeId, other: &NodeId| graph.closure(std::slice::from_ref(one)).contains(other);
+        let others = self.0.get_or_insert_with(|| writers(job.manifest)).get(&folder).into_iter().flatten();
+        let rival = others.take(MOST_COMPARED).find(|other| !follows(job.id, other) && !follows(other, job.id));
+        let error = if let Some(rival) = rival {
+            error!("its checkpoints go to {folder}, as do those of {rival}")
+        } else if let Some((attempt, key)) = last_differs(job, call) {
             error!("attempt {attempt} had another `{key}`, and MaxText would resume from its checkpoints in {folder}")
         } else {
             return;
         };
-        report.add(Check::SharedOutput, false, error.at(call.place_of(WRITTEN)).help(HELP));
+        report.add(Check::SharedOutput, false, error.at(config.call.place_of(WRITTEN)).help(HELP));
     }
 }
 
-/// The last attempt, if it wrote to the same folder, and a setting that has changed since. More `steps` only go on from it.
-fn last_differs(report: &Report<'_>, config: &Config<'_>) -> Option<(u32, String)> {
-    let last = History::of(report.job.manifest, report.job.id).newest(|record| record.summary.steps > 0).ok()??;
-    let before: HashMap<&str, String> =
-        last.fields.shown().filter_map(|(name, value)| Some((name.strip_prefix("maxtext.")?, value))).collect();
-    let settings = &config.call.settings;
-    let differs = |key: &&str| before.get(key) != settings.get(*key).map(|setting| &setting.value);
-    let keys = settings.keys().map(String::as_str).chain(before.keys().copied());
-    let changed = keys.filter(|key| *key != "steps").filter(differs).min()?;
-    (before.contains_key(WRITTEN) && !differs(&WRITTEN) && !differs(&NAME)).then(|| (last.attempt, changed.to_owned()))
+/// The last attempt, if it saved to the same folder, and a setting that has changed since. More `steps` only go on from it.
+fn last_differs(job: &Job<'_>, call: &MaxText) -> Option<(u32, String)> {
+    let last = History::of(job.manifest, job.id).newest(|record| record.summary.steps > 0).ok()??;
+    let mut fields = Fields::new();
+    call.settings.iter().for_each(|(key, value)| _ = fields.set(format!("maxtext.{key}"), value));
+    let [before, now] = [&last.fields, &fields].map(|fields| {
+        let settings = fields.shown().filter_map(|(name, value)| Some((name.split_once("maxtext.")?.1, value)));
+        settings.collect::<HashMap<&str, String>>()
+    });
+    let differs = |key: &&str| before.get(key) != now.get(key);
+    let changed = before.keys().chain(now.keys()).copied().filter(|key| *key != "steps").filter(differs).min()?;
+    let has_saved = !before.get(SAVES).is_some_and(|value| is_off(value));
+    (has_saved && !differs(&WRITTEN) && !differs(&NAME)).then(|| (last.attempt, changed.to_owned()))
 }

@@ -11,7 +11,7 @@ use crate::base::error::{Context, Result};
 use crate::python::syntax::{Module, Node, children, find, statements};
 
 /// Changes whenever the same files would give another schema.
-pub const RECIPE: &str = "maxtext-schema/2";
+pub const RECIPE: &str = "maxtext-schema/3";
 
 const LOADERS: [&str; 2] = ["configs/pyconfig.py", "pyconfig.py"];
 const DECLARATIONS: [&str; 3] = ["configs/types.py", "common/common_types.py", "common_types.py"];

@@ -201,7 +201,8 @@ impl Keys<'_, '_> {
     fn unexpanded(&mut self, name: &str, written: &str, place: &Place) {
         let names_no_key = |rest: &&str| {
             let inner = rest.split('}').next().unwrap_or("").trim();
-            rest.contains('}') && !inner.contains([':', '$', '[']) && self.find(inner.trim_start_matches('.')).is_none()
+            let key = inner.split(['.', '[']).find(|part| !part.is_empty()).unwrap_or("");
+            rest.contains('}') && !inner.contains([':', '$']) && self.find(key).is_none()
         };
         let is_refused = !written.contains("\\${") && written.split("${").skip(1).any(|rest| names_no_key(&rest));
         let is_shells = written.split('$').skip(1).any(|rest| rest.starts_with(|c: char| c.is_ascii_uppercase()));

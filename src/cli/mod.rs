@@ -192,7 +192,9 @@ fn in_project(
     }
     let invocation =
         Invocation { global, session, manifest: &manifest, tools: &Tools::new(session, &manifest), output };
-    reporter.cautions(&manifest.warnings);
+    if matches!(arguments.command, Command::Check(_) | Command::Plan(_) | Command::Apply(_)) {
+        reporter.cautions(&manifest.warnings);
+    }
     written::spare_project(&invocation, &arguments.command)?;
     let code = run(&invocation, &arguments.command, saved, &successes);
     written::warn_of_sources(&invocation, &arguments.command);

@@ -139,7 +139,7 @@ pub fn run(invocation: &Invocation<'_>, arguments: &Results) -> Result<()> {
     let (project, runs) =
         (invocation.unlocked_project(), status::runs(invocation.manifest, &arguments.placed.targets)?);
     let attempts = status::attempts(&project, &runs, arguments.placed.on.as_deref())?;
-    let present = Present::of(invocation.tools, &runs);
+    let present = status::present(invocation, &attempts);
     let attempts = attempts
         .iter()
         .filter_map(|(id, attempt)| Some(rows(&project, &present, id, attempt.as_ref()?, arguments.all)));

@@ -63,6 +63,12 @@ fn reason(manifest: &Manifest, id: &NodeId, attempt: &Attempt<'_>) -> String {
     missed.map_or_else(|| attempt.status.reason.clone(), |missed| format!("`expect` failed: {missed}"))
 }
 
+/// Only runs that have an attempt are worked out, since that may hash their sources.
+pub fn present(invocation: &Invocation<'_>, attempts: &Attempts<'_>) -> Present {
+    let started = attempts.iter().filter(|(_, attempt)| attempt.is_some()).map(|(id, _)| (*id).clone());
+    Present::of(invocation.tools, &started.collect::<Vec<_>>())
+}
+
 /// A state as a table shows it.
 pub fn marked(state: impl Display, is_outdated: Option<bool>) -> String {
     format!("{state}{}", if is_outdated == Some(true) { " (outdated)" } else { "" })
@@ -77,7 +83,7 @@ fn elapsed(attempt: &Attempt<'_>) -> Option<Duration> {
 pub fn show(invocation: &Invocation<'_>, arguments: &Placed) -> Result<()> {
     let (project, runs) = (invocation.unlocked_project(), runs(invocation.manifest, &arguments.targets)?);
     let attempts = with_others(&project, &runs, arguments.on.as_deref())?;
-    let present = Present::of(invocation.tools, &runs);
+    let present = present(invocation, &attempts);
     let row = |(id, attempt): &(&NodeId, Option<Attempt<'_>>)| {
         let Some(attempt) = attempt else { return vec![id.to_string(), "not run".to_owned()] };
         let (record, status) = (&attempt.record, &attempt.status);

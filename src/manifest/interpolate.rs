@@ -202,7 +202,6 @@ impl<'a> Scope<'a> {
             names.sort();
             return self.fail(error!("unknown var `{written}`").help(text::suggest(&name, names)), place);
         };
-        var.is_used.set(true);
         if self.expanding.contains(&name) || self.expanding.len() > 64 {
             let chain = self.expanding.join(" -> ");
             return self

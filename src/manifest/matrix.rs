@@ -107,7 +107,8 @@ pub fn unread_axes(matrix: &Value, read: &[String]) -> Vec<Error> {
     axes.filter(|(name, _)| !RULES.contains(&name.as_str()) && !read.contains(&canonical(name)))
         .filter(|(_, axis)| matches!(&axis.value.data, Data::List(values) if values.len() > 1))
         .map(|(name, axis)| {
-            let help = format!("use ${{{{ matrix.{name} }}}} in a setting; if repeats are meant, put it in `env`");
+            let help =
+                format!("use ${{{{ matrix.{name} }}}} in a setting; if repeats are meant, put it in `description`");
             error!("nothing reads the axis `{name}`, so it repeats the same run").at(&axis.key).help(help)
         })
         .collect()

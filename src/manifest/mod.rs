@@ -199,7 +199,7 @@ impl Manifest {
             return Err(error.help("give `project.lockfile` in the manifest itself, without an expression"));
         }
         let google_project = project::google_project(&vars, &name);
-        warnings.extend(vars::slips(&vars, declared.unwrap_or(&empty), &local, host));
+        warnings.extend(vars::slips(&document, declared.unwrap_or(&empty), &local, host));
         let shared_cache = project::shared_cache(host, project.cache);
         Ok(Self {
             name,

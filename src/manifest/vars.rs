@@ -1,7 +1,7 @@
 //! The values of `[vars]`: from `--var`, then `MXB_VAR_<NAME>`, then `maxtext.local.toml`, then the default.
 
-use std::cell::Cell;
-use std::collections::HashMap;
+use std::cell::LazyCell;
+use std::collections::{HashMap, HashSet};
 
 use super::Request;
 use super::reader::{Findings, Item};
@@ -21,7 +21,6 @@ pub struct Var {
     pub value: Option<Value>,
     /// A value from the command line or the environment is text, whatever it holds.
     pub from_outside: bool,
-    pub is_used: Cell<bool>,
     description: Option<String>,
     place: Place,
 }
@@ -75,13 +74,8 @@ pub fn resolve(
     let findings = Findings::default();
     let mut vars = Vars::new();
     for (name, entry) in declared {
-        let mut var = Var {
-            value: Some(entry.value.clone()),
-            from_outside: false,
-            is_used: Cell::new(false),
-            description: None,
-            place: entry.key.clone(),
-        };
+        let mut var =
+            Var { value: Some(entry.value.clone()), from_outside: false, description: None, place: entry.key.clone() };
         if entry.value.table().is_some()
             && let Some(reader) = Item::new(&entry.value, &findings).reader()
         {
@@ -134,24 +128,42 @@ pub fn resolve(
     vars
 }
 
+/// The vars that a document's expressions name, by their canonical names. `project` is read without one.
+fn mentioned(document: &Table) -> HashSet<String> {
+    let mut names = HashSet::from(["project".to_owned()]);
+    let mut see = |value: &Value| {
+        let rests = value.scalar().unwrap_or("").split("vars.").skip(1);
+        names.extend(rests.filter_map(|rest| rest.split([' ', '.', '}']).next()).map(canonical));
+    };
+    document.values().for_each(|entry| entry.value.visit(&mut see));
+    names
+}
+
 /// Warns of each value that no expression reads, where its name is one slip from that of a var which is read.
-pub fn slips(vars: &Vars, declared: &Table, local: &Table, host: &Host) -> Vec<Error> {
-    let is_used = |name: &str| vars.get(name).is_some_and(|var| var.is_used.get());
+pub fn slips(document: &Table, declared: &Table, local: &Table, host: &Host) -> Vec<Error> {
+    let read = LazyCell::new(|| mentioned(document));
     let local = local.get("vars").and_then(|entry| entry.value.table()).into_iter().flatten();
     let written = declared.iter().chain(local).map(|(name, entry)| (name.clone(), Some(&entry.key)));
-    let exported = host.names_after(VARIABLE_PREFIX).map(|name| (canonical(&name.to_lowercase()), None));
+    let is_stray = |part: &&str| declared.keys().all(|name| variable_part(name) != *part);
+    let exported =
+        host.names_after(VARIABLE_PREFIX).filter(is_stray).map(|part| (canonical(&part.to_lowercase()), None));
     let slip = |(name, place): (String, Option<&Place>)| {
-        let is_near = |near: &&String| is_used(near) && strsim::damerau_levenshtein(&near.to_lowercase(), &name) == 1;
+        // Names that differ in a digit are alternatives, such as two sizes of a model.
+        let letters = |name: &str| name.replace(char::is_numeric, "");
+        let is_near = |near: &&String| {
+            strsim::damerau_levenshtein(near, &name) == 1 && letters(near) != letters(&name) && read.contains(*near)
+        };
         let help = match declared.keys().find(is_near) {
             None if name == "include" && place.is_some() => "move it above the first table".to_owned(),
             near => format!("did you mean `{}`?", near?),
         };
-        Some(match place {
-            Some(place) => error!("nothing reads the var `{name}`").at(place).help(help),
-            None => error!("nothing reads {VARIABLE_PREFIX}{}", variable_part(&name)).help(help),
-        })
+        let error = match place {
+            Some(place) => error!("nothing reads the var `{name}`").at(place),
+            None => error!("nothing reads {VARIABLE_PREFIX}{}", variable_part(&name)),
+        };
+        (!read.contains(&name)).then(|| error.help(help))
     };
-    written.chain(exported).filter(|(name, _)| !is_used(name)).take(MOST_SUSPECTS).filter_map(slip).collect()
+    exported.chain(written).take(MOST_SUSPECTS).filter_map(slip).collect()
 }
 
 fn is_set(local: &Table, name: &str) -> bool {

@@ -9,16 +9,23 @@ use crate::manifest::{NodeId, Selection};
 use crate::project::Project;
 use crate::python::Tools;
 use crate::run::record::Record;
+use crate::{error, lock};
 
 /// Each run's cluster, key and inputs, where those can be worked out.
 pub struct Present(HashMap<NodeId, (String, Option<Digest>, Digest)>);
 
 impl Present {
-    /// A lock or a source that cannot be read leaves its runs out, since looking at them has to work without.
+    /// A stale lock, or a source that cannot be read, leaves its runs out, since looking at them has to work without.
     pub fn of(tools: &Tools<'_>, runs: &[NodeId]) -> Self {
         let (manifest, mut keys) = (tools.manifest, HashMap::new());
-        let project = Project::new(tools, Lock::read(&manifest.lockfile).unwrap_or_default());
+        let mut project = Project::new(tools, Lock::read(&manifest.lockfile).unwrap_or_default());
         let selection = Selection { targets: Vec::new(), nodes: manifest.graph.closure(runs) };
+        for id in &selection.nodes {
+            let is_above_stale = manifest.graph.dependencies(id).any(|needed| project.unusable.contains_key(needed));
+            if is_above_stale || !lock::is_current(&project, id).unwrap_or(false) {
+                project.unusable.insert(id.clone(), error!("{id} is not locked"));
+            }
+        }
         let _ = super::visit(&project, &selection, Intent { only_keys: true, ..Intent::default() }, |id, step, _| {
             let known = step.ok().filter(|step| step.is_foreseen).zip(manifest.run(id).ok());
             keys.extend(known.map(|(step, spec)| (id.clone(), (spec.cluster.to_string(), step.key, step.inputs))));

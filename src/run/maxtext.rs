@@ -69,7 +69,7 @@ pub fn settings(job: &Job<'_>, call: &MaxText, output: &str) -> Vec<String> {
     };
     // MaxText reads a value as YAML, and refuses a name that is a number or a truth.
     let name = &job.id.name;
-    let is_plain = name.replace('_', "").parse::<f64>().is_err()
+    let is_plain = !name.starts_with(|c: char| c.is_ascii_digit())
         && !["true", "false", "yes", "no", "on", "off", "null"].contains(&&*name.to_lowercase());
     let name = if is_plain { name.clone() } else { format!("'{name}'") };
     let implied = [("hardware", hardware), ("run_name", Some(&name)), ("base_output_directory", Some(output))];

@@ -33,7 +33,7 @@ zone = "us-central1-c"
 
 
 def kubectl(*arguments):
-    return subprocess.run(["kubectl", *arguments], check=True, capture_output=True, text=True).stdout
+    return subprocess.run(["kubectl", *arguments], check=True, capture_output=True, text=True, timeout=180).stdout
 
 
 def kubernetes(*arguments):
@@ -74,7 +74,7 @@ class Case(unittest.TestCase):
     def tearDown(self):
         self.assertEqual(self.server.faults, [])
         # Every cluster is the same Kubernetes, so what goes with a cluster is removed here.
-        kubectl("delete", "pvc,pv", "-l", "mxb-owner")
+        kubectl("delete", "pvc,pv", "--all-namespaces", "-l", "mxb-owner")
 
     def write(self, text):
         is_named = "project.name" in text or "[project]" in text

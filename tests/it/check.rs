@@ -64,7 +64,7 @@ fn keys_and_values_are_held_against_the_locked_wheel() {
             ("maxtext.slices = 2", "error unknown-key", "it is a key of the run"),
             ("maxtext.run_name = '${USER}-a'", "error unexpanded-variable", "takes it for a key that it lacks"),
             ("maxtext.run_name = 'a-$USER'", "warning unexpanded-variable", "gets it as it is written"),
-            ("maxtext.run_name = '${model_name}-${oc.env:USER}'", "", ""),
+            ("maxtext.run_name = '${mesh_axes.0}-${oc.env:USER}'", "", ""),
             ("maxtext.steps = 1\nexpect.final-los.max = 1", "warning unknown-key", "did you mean `final-loss`?"),
             ("maxtext.base_output_directory = 'gcs://b'", "warning unmounted-path", "did you mean gs://b?"),
             ("maxtext.lora.rnak = 1", "error unknown-key", "did you mean `lora.rank`?"),
@@ -373,13 +373,15 @@ fn checkpoints_that_are_not_a_runs_own_get_a_warning() {
         &project,
         &head,
         &[
-            (&named, "warning shared-output", "go to gs://b/x, as do those of run."),
+            (&named, "warning shared-output, warning shared-output", "go to gs://b/x, as do those of run."),
             (&format!("{named}\nneeds = ['r']"), "", ""),
             (&format!("{named}\nmaxtext.enable_checkpointing = false"), "", ""),
             (&pair(""), "", ""),
         ],
     );
     project.mxb("apply run.*").ok().says(&["\"run_name='2024'\"", "'run_name=r'"]);
+    project.edit("extends = 'r'", "extends = 'r'\nmaxtext = { run_name = 'r', base_output_directory = 'gs://b/' }");
+    project.mxb("plan run.2024").ok().says(&["go to gs://b/r, as do those of run.r"]);
     assert_findings(
         &project,
         &head,

@@ -330,16 +330,19 @@ fn every_complete_manifest_in_the_docs_loads() {
 
 #[test]
 fn a_var_or_an_axis_that_nothing_reads_gets_a_warning() {
-    let mut project = Project::new("include = 'base.toml'\nvars.spare = 1");
+    let mut project = Project::new("include = 'base.toml'\nvars.spare = 1\nvars.steps2 = 1");
     project.write(
         "base.toml",
         "vars.steps = 1\n[run.a]\nmatrix.size = [1, 2]\ncommand = 'echo ${{ vars.steps }} ${{ matrix.size }}'",
     );
-    assert_eq!(project.mxb("graph").ok().stderr, "");
-    project.edit("vars.spare = 1", "vars = { step = 2, include = ['x.toml'] }\nrun.a.matrix.rate = [1, 2]");
+    assert_eq!(project.mxb("plan").ok().stderr, "");
+    project.edit(
+        "vars.spare = 1\nvars.steps2 = 1",
+        "vars = { step = 2, include = ['x.toml'] }\nrun.a.matrix.rate = [1, 2]",
+    );
     project.write("maxtext.local.toml", "vars.stepz = 3");
     project.set_env("MXB_VAR_STPES", "4");
-    project.mxb("graph").ok().says(&[
+    project.mxb("plan").ok().says(&[
         "nothing reads the var `step`",
         "did you mean `steps`?",
         "nothing reads the var `stepz`",

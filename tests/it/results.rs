@@ -90,6 +90,9 @@ fn a_matrix_is_compared_as_a_table_json_csv_and_a_page() {
     assert_eq!((&run["lock"], &run["metrics"]["tflops-per-device"]), (&json!(format!("sha256:{lock}")), &json!(200.0)));
     assert_eq!(project.read(&format!(".mxb/locks/{lock}.lock")), project.lock_text());
 
+    project.edit("python = \"3.12\"", "python = \"3.13\"");
+    assert_eq!(project.mxb("results --json").ok().json()["runs"][0]["outdated"], json!(null));
+
     let page = project.read("page.html");
     assert_eq!(page.matches("<title>run.sweep-2</title>").count(), 4);
     assert!(

@@ -1,5 +1,6 @@
 # shellcheck shell=bash
 # Preflight checks, and compiling ahead of time, with the real MaxText and libtpu.
+# shellcheck disable=SC2016 # The backticks are in messages.
 
 # shellcheck source=../lib.sh
 . "$(dirname "$0")/../lib.sh"
@@ -9,6 +10,15 @@ values_are_refused_only_where_maxtext_refuses_them() {
   copy_example
   sed -n '/^\[wheels/,/^$/p' maxtext.toml.example >maxtext.toml
   unshare --net "$MXB" exec -- env JAX_PLATFORMS=cpu "MXB_CACHE_DIR=$MXB_CACHE_DIR" python "$REAL/compare_pydantic.py" "$MXB"
+}
+
+choices_are_found_in_the_layers() {
+  need example
+  copy_example
+  sed '/^attention/d; s/^steps = .*/&\nattention = "flsh"\nremat_policy = "minmal"/' maxtext.toml.example >maxtext.toml
+  unshare --net "$MXB" check 2>said
+  grep -F 'did you mean `flash`?' said
+  grep -F 'did you mean `minimal`?' said
 }
 
 two_compile_at_once_and_one_has_a_misspelt_flag() {
@@ -22,4 +32,5 @@ two_compile_at_once_and_one_has_a_misspelt_flag() {
 }
 
 check values_are_refused_only_where_maxtext_refuses_them
+check choices_are_found_in_the_layers
 check two_compile_at_once_and_one_has_a_misspelt_flag
