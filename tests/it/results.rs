@@ -92,6 +92,7 @@ fn a_matrix_is_compared_as_a_table_json_csv_and_a_page() {
 
     project.edit("python = \"3.12\"", "python = \"3.13\"");
     assert_eq!(project.mxb("results --json").ok().json()["runs"][0]["outdated"], json!(null));
+    project.edit("3.13", "3.12");
 
     let page = project.read("page.html");
     assert_eq!(page.matches("<title>run.sweep-2</title>").count(), 4);

@@ -8,8 +8,8 @@
 clear_cluster() {
   pkill -f "controllers.py .* $STATE/" || true
   rm -f "$WORK/fixtures/xpk_cluster.made"
+  rig_kubectl delete namespace jobset-system kueue-system team --ignore-not-found
   rig_kubectl delete crd,job,pvc,pv,configmap --all
-  rig_kubectl delete namespace jobset-system kueue-system --ignore-not-found
   rig_kubectl delete priorityclass very-low low medium high very-high --ignore-not-found
   rig_kubectl delete serviceaccount xpk-sa --ignore-not-found
 }

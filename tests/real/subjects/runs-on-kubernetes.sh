@@ -313,6 +313,11 @@ command = "sleep 2; tail /dev/zero"'
   grep -F 'ran out of memory (OOMKilled)' said
 }
 
+# accepts FIELD: the server knows this field of a failure policy.
+accepts() {
+  jq ".[0] | .spec.failurePolicy = {$1: 1}" rendered.json | rig_kubectl create --dry-run=server --validate=strict -f -
+}
+
 what_would_never_start_is_refused_before_any_upload() {
   project <<<'command = "true"'
   sed -i 's|/job"|/refused"|' maxtext.toml
@@ -330,9 +335,6 @@ what_would_never_start_is_refused_before_any_upload() {
   local field=/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties/failurePolicy/properties
   move() {
     rig_kubectl patch crd jobsets.jobset.x-k8s.io --type=json -p "[{\"op\": \"move\", \"from\": \"$field/$1\", \"path\": \"$field/$2\"}]"
-  }
-  accepts() {
-    jq ".[0] | .spec.failurePolicy = {$1: 1}" rendered.json | rig_kubectl create --dry-run=server --validate=strict -f -
   }
   mxb render >rendered.json
   move maxRestarts other
