@@ -105,7 +105,8 @@ class Case(unittest.TestCase):
         variables = self.variables | {f"CLOUDSDK_{name}": value for name, value in quiet.items()}
         variables["PATH"] = f"{self.folder}:{os.environ['GCLOUD']}/bin:{variables['PATH']}"
         del variables["CLOUDSDK_API_ENDPOINT_OVERRIDES_SERVICENETWORKING"]
-        return variables | {"TELEMETRY_ENABLED": "false"}
+        variables["CLOUDSDK_API_ENDPOINT_OVERRIDES_MONITORING"] = f"{self.server.address}/monitoring/"
+        return variables | {"TELEMETRY_ENABLED": "false", "NO_GCE_CHECK": "true"}
 
     def mxb(self, *arguments, code=0, says=()):
         """Its standard output. Each of `says` is somewhere in what it printed."""

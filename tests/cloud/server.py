@@ -114,6 +114,9 @@ class Handler(BaseHTTPRequestHandler):
     def route(self, api, path, query, raw):
         if api == "releases":
             return 200, release(path.split("/")[0], path.split("/")[3]) + self.server.tail
+        # XPK looks for its dashboards.
+        if api == "monitoring":
+            return 200, {}
         if api == "oauth2":
             self.server.grants.append(raw.decode())
             return 200, {"access_token": self.server.token, "expires_in": 3600, "token_type": "Bearer"}

@@ -69,6 +69,9 @@ class Inside(Case):
         plugin = self.folder / "gke-gcloud-auth-plugin"
         plugin.write_text(f"#!/bin/sh\necho '{json.dumps(answer | {'status': {'token': self.server.token}})}'\n")
         plugin.chmod(0o755)
+        login = {"type": "authorized_user", "client_id": "a", "client_secret": "b", "refresh_token": "c"}
+        (self.folder / "login").write_text(json.dumps(login | {"token_uri": f"{self.server.address}/oauth2/token"}))
+        self.variables |= {"GOOGLE_APPLICATION_CREDENTIALS": "login", "GOOGLE_CLOUD_PROJECT": "my-project"}
 
         def xpk(verb, *arguments):
             place = ["--cluster=c", "--project=my-project", "--project-number=1", "--zone=us-central1-c"]
