@@ -30,6 +30,19 @@ kind = "gke"
 project = "my-project"
 zone = "us-central1-c"
 """
+BUCKET = """
+[storage.bucket]
+kind = "gcs"
+project = "my-project"
+location = "us-central1"
+[image.i]
+ref = "127.0.0.1:5000/debian:base"
+[run.r]
+image = "i"
+cluster = "c"
+command = "true"
+mounts."/bucket" = "bucket"
+"""
 
 
 def kubectl(*arguments):

@@ -4,23 +4,10 @@ import json
 import os
 import subprocess
 
-from case import CLUSTER, Case, kubectl, kubernetes
+from case import BUCKET, CLUSTER, Case, kubectl, kubernetes
 from relay import Relay
 
 TPUS = f'{CLUSTER}accelerator = "v6e-8"\n'
-BUCKET = """
-[storage.bucket]
-kind = "gcs"
-project = "my-project"
-location = "us-central1"
-[image.i]
-ref = "127.0.0.1:5000/debian:base"
-[run.r]
-image = "i"
-cluster = "c"
-command = "true"
-mounts."/bucket" = "bucket"
-"""
 STACK = ("cluster.c", "storage.*")
 
 

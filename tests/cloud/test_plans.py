@@ -2,25 +2,14 @@
 
 import json
 
-from case import CLUSTER, LUSTRE, NETWORK, Case, kubectl, kubernetes
+from case import BUCKET, CLUSTER, LUSTRE, NETWORK, Case, kubectl, kubernetes
 
-STORES = """
-[storage.bucket]
-kind = "gcs"
-project = "my-project"
-location = "us-central1"
+STORES = f"""{BUCKET}mounts."/files" = "files"
 [storage.files]
 kind = "filestore"
 project = "my-project"
 zone = "us-central1-c"
 capacity-gib = 1024
-[image.i]
-ref = "127.0.0.1:5000/debian:base"
-[run.r]
-image = "i"
-cluster = "c"
-command = "true"
-mounts = { "/bucket" = "bucket", "/files" = "files" }
 """
 
 
@@ -109,7 +98,7 @@ class Plans(Case):
         self.assertEqual({api for api, _ in self.cloud.things}, {"compute", "lustre"})
 
     def test_machines_go_only_with_consent_and_never_from_under_a_run(self):
-        run = STORES.replace("mounts =", "#").replace('"true"', '"true"\nnode-selector.absent = "yes"')
+        run = STORES.replace("mounts.", "#").replace('"true"', '"true"\nnode-selector.absent = "yes"')
         self.write(f'{CLUSTER}accelerator = "l4-1"\nslices = 2\ncapacity = "flex-start"{run}')
         self.converge("cluster.c")
         self.edit("flex-start", "on-demand")
