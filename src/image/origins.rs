@@ -3,13 +3,12 @@
 use super::{base, pinned, shared};
 use crate::base::error::{Class, Error, Result};
 use crate::base::{process, text};
-use crate::error;
 use crate::manifest::NodeId;
 use crate::manifest::spec::Base;
 use crate::project::Project;
 use crate::remote::registry::Repository;
 use crate::session::Session;
-use crate::store::Blob;
+use crate::store::{Blob, Store};
 
 pub struct Origins<'a> {
     session: &'a Session<'a>,
@@ -66,7 +65,7 @@ impl<'a> Origins<'a> {
             Some(bytes),
         );
         let fetch = |blob: &Blob| {
-            let repository = self.find(blob).ok_or_else(|| error!("{} has left the cache", blob.digest).evicted())?;
+            let repository = self.find(blob).ok_or_else(|| Store::absence(&blob.digest))?;
             match repository.fetch_blob(&session.store, *blob, &progress) {
                 // The other layers are still tried, so that one more pass makes up for every loss.
                 Err(error) if !self.is_of_base(blob) && is_lost(repository, blob, &error) => {

@@ -39,7 +39,7 @@ pub fn parse_manifest(bytes: &[u8]) -> Result<ImageManifest> {
 }
 
 pub fn read(store: &Store, digest: &Digest) -> Result<Vec<u8>> {
-    store.read(digest).ok_or_else(|| error!("{digest} has left the cache").evicted())
+    store.read(digest).ok_or_else(|| Store::absence(digest))
 }
 
 pub fn manifest_blob(store: &Store, digest: &Digest) -> Result<Blob> {

@@ -19,7 +19,7 @@ use serde::{Deserialize, Serialize};
 use tempfile::{NamedTempFile, TempDir};
 
 use crate::base::digest::{Digest, Hashing};
-use crate::base::error::{Context, Result};
+use crate::base::error::{Context, Error, Result};
 use crate::base::mutex::locked;
 use crate::error;
 use files::FileLock;
@@ -95,7 +95,14 @@ impl Store {
 
     pub fn open(&self, digest: &Digest) -> Result<File> {
         let path = self.blob_path(digest);
-        File::open(&path).on_path("read", &path)
+        match File::open(&path) {
+            Err(error) if error.kind() == std::io::ErrorKind::NotFound => Err(Self::absence(digest)),
+            file => file.on_path("read", &path),
+        }
+    }
+
+    pub fn absence(digest: &Digest) -> Error {
+        error!("{digest} has left the cache").evicted()
     }
 
     /// Damage seldom comes alone, so the first time every blob is hashed.
@@ -114,7 +121,9 @@ impl Store {
     /// Hashes a blob again, and drops it if it is damaged.
     pub fn verify(&self, digest: &Digest) -> Result<()> {
         let path = self.blob_path(digest);
-        if Digest::of_file(&path)?.0 == *digest {
+        // Another thread's sweep may have removed it.
+        let missing = |error| if path.exists() { error } else { Self::absence(digest) };
+        if Digest::of_file(&path).map_err(missing)?.0 == *digest {
             return Ok(());
         }
         self.drop_damaged(&path);
