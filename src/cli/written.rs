@@ -24,8 +24,7 @@ fn named<'a>(invocation: &Invocation<'_>, command: &'a Command) -> Vec<(&'a Path
 }
 
 pub fn spare_project(invocation: &Invocation<'_>, command: &Command) -> Result<()> {
-    let manifest = invocation.manifest;
-    let is_own = |path: &Path| manifest.files.iter().chain([&manifest.lockfile]).any(|own| real(own) == path);
+    let is_own = |path: &Path| invocation.manifest.own_files().any(|own| real(own) == path);
     match named(invocation, command).into_iter().find(|(_, full)| is_own(full)) {
         Some((given, _)) => {
             let error = error!("{} is the project's own, and would be overwritten", given.display());

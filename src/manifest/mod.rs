@@ -224,6 +224,11 @@ impl Manifest {
         self.shared_cache.as_ref().map(|cache| cache.as_ref().map_err(Error::clone)).transpose()
     }
 
+    /// The manifest, its includes, the local vars and the lock.
+    pub fn own_files(&self) -> impl Iterator<Item = &PathBuf> {
+        self.files.iter().chain([&self.lockfile])
+    }
+
     /// Where run records, logs and the last applied state are kept.
     pub fn state_folder(&self) -> PathBuf {
         self.folder.join(STATE_FOLDER)

@@ -189,8 +189,7 @@ impl<'a> Source<'a> {
 
     pub fn list(&self) -> Result<Listing> {
         // The project's own files would make every comment and every run change the source.
-        let own = self.manifest.files.iter().chain([&self.manifest.lockfile]).cloned();
-        let own: Vec<PathBuf> = own.chain(self.session.host.cache_folder()).collect();
+        let own: Vec<PathBuf> = self.manifest.own_files().cloned().chain(self.session.host.cache_folder()).collect();
         Listing::of(self.session, &self.root()?, self.spec, &own).map_err(|error| error.at(&self.spec.origin.place))
     }
 }
