@@ -20,6 +20,8 @@ use crate::error;
 const MAX_NODES: usize = 200_000;
 /// The most that the copies of matrices' tables may weigh.
 const MAX_BYTES: usize = 1 << 30;
+/// Only this many errors get a search for the table that was meant.
+const MOST_HINTS: usize = 100;
 
 pub struct Builder<'a> {
     pub vars: &'a Vars,
@@ -81,7 +83,11 @@ impl<'a> Builder<'a> {
                 let error = error!("the cluster `{name}` exists without a table").at(&entry.key);
                 self.errors.push(error.help("remove this table, or give it another name"));
             } else if let Some(table) = inherit::flatten(kind, tables, name, &mut self.errors) {
+                let first = self.errors.len();
                 self.add_table(id, &entry.key, table);
+                if let Some(error) = self.errors.get_mut(first).filter(|_| first < MOST_HINTS) {
+                    suggest_override(error, kind, name, tables);
+                }
             } else {
                 self.add_unusable(id, &entry.key, Vec::new());
             }
@@ -204,6 +210,16 @@ pub fn read(kind: Kind, reader: &Reader<'_>) -> (Vec<Placed<String>>, Option<Spe
     // These are handled by now. Asking for them checks their types, and offers them as suggestions.
     let _ = (reader.get("extends"), reader.get("matrix"), reader.flag("template", false), reader.text("description"));
     (reader.each("needs", Item::placed_text), Spec::read(kind, reader))
+}
+
+/// A table that cannot stand alone may have been meant to override one of an included file.
+fn suggest_override(error: &mut Error, kind: Kind, name: &str, tables: &Table) {
+    let elsewhere = tables.iter().filter(|(_, other)| other.key.file.path() != tables[name].key.file.path());
+    if let Some((near, advice)) = text::nearest(name, elsewhere.map(|(name, _)| name)).zip(error.advice()) {
+        let file = tables[near].key.file.name();
+        *error =
+            error.clone().help(format!("{advice}\nif this is to override `{kind}.{near}` of {file}, use that name"));
+    }
 }
 
 fn unusable(id: &NodeId, unset: Vec<Error>) -> Spec {

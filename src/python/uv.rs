@@ -215,7 +215,7 @@ impl Wheels<'_> {
             "a pre-release would fit; pin it, or set `prerelease = \"allow\"`"
         } else if hints.contains("exclude-newer") || said.contains("upload date") {
             "--as-of leaves out newer files, and those whose index gives no upload time; give a later date, or pin the package"
-        } else if said.contains("Python version") && said.contains("satisfy") {
+        } else if said.contains("requires Python") || said.contains("Python version") && said.contains("satisfy") {
             "set `python` to a version that the package allows, or require another release of it"
         } else if hints.contains("manylinux") {
             "its wheels may need a newer C library; raise `glibc` if the image's base allows it"

@@ -238,8 +238,8 @@ fn damage_in_the_cache_is_never_served_and_is_mended_by_the_apply_that_finds_it(
     assert_eq!(scene.project.read("starts").lines().count(), 1);
 }
 
-#[test]
-fn a_wheel_whose_damage_its_own_record_misses_is_not_used() {
+/// Nothing is built, and the cache holds one wheel, with a bit flipped that its RECORD does not cover.
+fn with_a_damaged_wheel() -> Scene {
     let scene = Scene::new();
     let wheel = scene.own_files().into_iter().find(|path| fs::read(path).unwrap().starts_with(b"PK")).unwrap();
     let mut bytes = fs::read(&wheel).unwrap();
@@ -249,8 +249,23 @@ fn a_wheel_whose_damage_its_own_record_misses_is_not_used() {
     scene.reset();
     fs::write(&wheel, bytes).unwrap();
     scene.project.write("lockfiles/maxtext.lock", &scene.lock);
+    scene
+}
+
+#[test]
+fn a_wheel_whose_damage_its_own_record_misses_is_not_used() {
+    let scene = with_a_damaged_wheel();
     scene.project.mxb("apply").ok().says(&["was damaged", "trying again"]);
     scene.assert_converges();
+}
+
+#[test]
+fn mending_the_cache_never_starts_a_run_with_always_twice() {
+    let scene = with_a_damaged_wheel();
+    scene.project.edit("[run.r]", "[run.clean]\nneeds = ['r']\nalways = true\ncommand = 'echo >>cleaned'\n[run.r]");
+    scene.project.mxb("apply").exits(1).says(&["was damaged"]);
+    assert_eq!(scene.project.read("cleaned"), "\n");
+    assert_eq!(scene.project.mxb("apply --json").ok().node("image.i")["outputs"]["digest"], scene.digest);
 }
 
 #[test]

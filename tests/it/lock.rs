@@ -212,6 +212,14 @@ fn a_conflict_is_named_and_no_lock_is_written() {
 }
 
 #[test]
+fn a_package_for_another_python_gets_its_remedy() {
+    let (project, mut wheel) = (wheels("requirements = ['app']"), Wheel::new("app", "1"));
+    wheel.metadata += "Requires-Python: >=3.13\n";
+    project.index.add(wheel);
+    project.mxb("lock").exits(1).says(&[">=3.13", "set `python` to a version"]);
+}
+
+#[test]
 fn a_pin_beats_a_declared_range_and_keeps_the_extra() {
     let project = wheels("requirements = ['maxtext[tpu]']\npins.jax = '0.8.1'");
     add_jax(&project.index);

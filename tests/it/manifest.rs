@@ -233,6 +233,9 @@ fn an_included_file_lies_under_the_manifest_and_keeps_its_own_paths() {
     project.write("parts/common.toml", common);
     project.write("parts/data/file", "beside");
     assert_eq!(output(&project, ""), "own added beside\n");
+    project.edit("run.a.env", "run.aa.env");
+    project.mxb("graph").exits(1).says(&["to override `run.a` of parts/common.toml"]);
+    project.edit("run.aa.env", "run.a.env");
     project.write("parts/common.toml", format!("{common}netwrok = false"));
     project.mxb("graph").exits(1).says(&["parts/common.toml:6:1", "did you mean `network`?"]);
 }
