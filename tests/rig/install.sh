@@ -27,8 +27,11 @@ DEBIAN_FRONTEND=noninteractive apt-get -o DPkg::Lock::Timeout=300 install -y -qq
 uv=$(sed -n 's/^resolver = "uv \(.*\)"$/\1/p' "$REPOSITORY/lockfiles/maxtext.lock")
 MAMBA_ROOT_PREFIX=$TOOLS.mamba micromamba create -q -y -p "$TOOLS" --override-channels -c conda-forge "uv=$uv" \
   kubernetes-{server,node,client}=1.34.3 etcd=3.4.16 coredns=1.8.4 crane=0.21.6 actionlint=1.7.12
-python3 -m venv "$XPK"
-"$XPK/bin/pip" install -q --disable-pip-version-check xpk==1.16.0
-python3 -m venv "$SCHEMAS"
-"$SCHEMAS/bin/pip" install -q --disable-pip-version-check google-api-python-client==2.204.1 google-cloud-lustre==0.4.3
+# environment FOLDER REQUIREMENT...: the date holds still what these depend on.
+environment() {
+  uv venv -q --allow-existing --python python3 "$1"
+  uv pip install -q --python "$1" --exclude-newer 2026-12-24T00:00:00Z "${@:2}"
+}
+environment "$XPK" xpk==1.16.0
+environment "$SCHEMAS" google-api-python-client==2.204.1 google-cloud-lustre==0.4.3
 MAMBA_ROOT_PREFIX=$TOOLS.mamba micromamba create -q -y -p "$GCLOUD" --override-channels -c conda-forge google-cloud-sdk=588.0.0
