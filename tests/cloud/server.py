@@ -42,7 +42,9 @@ spec:
 
 @functools.cache
 def release(name, version):
-    """The real CRDs, without their webhook, and a Deployment that only sleeps."""
+    """The rig's real release under this version's tag. Else its CRDs, with no webhook, and a Deployment that sleeps."""
+    if (real := Path(os.environ["RELEASES"], f"{name}.yaml")).exists():
+        return re.sub(rf"(image: .*/{name}:).*", rf"\g<1>{version}", real.read_text()).encode()
     paths = sorted(Path(os.environ["MXB_REFERENCE"], "schemas").glob(f"{name}.*.yaml"))
     texts = [re.sub(r"^  conversion:\n(    .*\n)+", "", path.read_text(), flags=re.M) for path in paths]
     return ("\n---\n".join(texts) + CONTROLLER.format(name=name, version=version)).encode()

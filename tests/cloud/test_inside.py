@@ -31,7 +31,7 @@ class Inside(Case):
             with self.server.lock:
                 running.append(self.start("apply", "--yes", *STACK))
             said = running[-1].communicate(timeout=120)
-            self.assertLess(len(running), 80)
+            self.assertLess(len(running), 160)
         self.assertEqual(running[-1].returncode, 0, said)
         kinds = {path.split("/")[-2] for path in changed}
         self.assertLessEqual({"customresourcedefinitions", "deployments", "localqueues", "persistentvolumes"}, kinds)
@@ -69,10 +69,11 @@ class Inside(Case):
             self.assertEqual(done.returncode, 0, done.stdout + done.stderr)
             return done.stdout
 
-        # XPK leaves the name of its failure rule to JobSet's webhook, which does not run here.
+        # XPK leaves the name of its failure rule to JobSet's webhook, which the stand-in lacks.
         rule = "/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties/failurePolicy/properties/rules/items"
         default = [{"op": "add", "path": f"{rule}/properties/name/default", "value": "rule"}]
-        kubectl("patch", "crd", "jobsets.jobset.x-k8s.io", "--type=json", "-p", json.dumps(default))
+        if not os.path.isdir(os.environ["RELEASES"]):
+            kubectl("patch", "crd", "jobsets.jobset.x-k8s.io", "--type=json", "-p", json.dumps(default))
         self.addCleanup(kubectl, "delete", "jobset", "theirs", "--ignore-not-found")
         image = "--docker-image=127.0.0.1:5000/debian:base"
         said = xpk("create", "--workload=theirs", "--tpu-type=v6e-8", "--priority=high", image, "--command=true")

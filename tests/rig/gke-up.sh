@@ -6,3 +6,5 @@ set -euo pipefail
 
 # The images of the controllers, which only sleep. controllers.py does their work.
 for version in v0.10.1 v0.10.2 v0.17.1; do in_box docker crane tag "$PLAIN_REGISTRY/pause:1" "$version"; done
+# The real JobSet is its own next version.
+[ ! -d "$RELEASES" ] || in_box docker crane tag "$PLAIN_REGISTRY/jobset:v0.10.1" v0.10.2

@@ -15,7 +15,7 @@ certify=(openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -d
 "${certify[@]}" -subj /CN=rig-ca -keyout ca.key -out ca.crt
 for subject in /CN=apiserver /O=system:masters/CN=admin; do
   "${certify[@]}" -subj "$subject" -CA ca.crt -CAkey ca.key -keyout "${subject##*=}.key" -out "${subject##*=}.crt" \
-    -addext basicConstraints=CA:FALSE -addext "subjectAltName=IP:$CONTROL,IP:127.0.0.1"
+    -addext basicConstraints=CA:FALSE -addext "subjectAltName=IP:$CONTROL,IP:$CONTROL_SERVICE,IP:127.0.0.1"
 done
 openssl genrsa -out accounts.key 2048
 printf '%s\n' admin-token,admin,1,system:masters member-token,member,2 >tokens.csv
@@ -42,7 +42,10 @@ serve docker apiserver kube-apiserver --etcd-servers=http://127.0.0.1:2379 --adv
   --token-auth-file=tokens.csv --authorization-mode=RBAC --allow-privileged \
   --service-account-key-file=accounts.key --service-account-signing-key-file=accounts.key \
   --service-account-issuer=https://kubernetes.default.svc --service-cluster-ip-range=10.79.0.0/24 \
-  --kubelet-client-certificate=admin.crt --kubelet-client-key=admin.key --kubelet-preferred-address-types=InternalIP
+  --kubelet-client-certificate=admin.crt --kubelet-client-key=admin.key --kubelet-preferred-address-types=InternalIP \
+  --enable-aggregator-routing --requestheader-client-ca-file=ca.crt --requestheader-allowed-names=apiserver \
+  --requestheader-username-headers=X-Remote-User --requestheader-group-headers=X-Remote-Group \
+  --proxy-client-cert-file=apiserver.crt --proxy-client-key-file=apiserver.key
 wait_for 180 in_box docker curl -fs --cacert ca.crt "https://$CONTROL:6443/readyz"
 alone=(--kubeconfig="$KUBECONFIG" --leader-elect=false --secure-port=0)
 serve docker controllers kube-controller-manager "${alone[@]}" --service-account-private-key-file=accounts.key --root-ca-file=ca.crt
@@ -74,3 +77,4 @@ for number in 1 2; do
 done
 rig_kubectl wait --for=condition=Ready node --all --timeout=120s
 wait_for 120 rig_kubectl get serviceaccount default
+[ -z "${MXB_CONTROLLERS:-}" ] || "$RIG/releases-up.sh"

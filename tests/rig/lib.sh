@@ -16,8 +16,10 @@ export DOCKER_HOST=unix://$STATE/docker/docker.sock DOCKER_CONFIG=$STATE/docker-
 export PLAIN_REGISTRY=127.0.0.1:5000 BASIC_REGISTRY=127.0.0.1:5001 TLS_REGISTRY=127.0.0.1:5002
 export REGISTRY_USER=user REGISTRY_PASSWORD=rig-password REGISTRY_CA=$STATE/docker/registry/ca.crt
 
-# The cluster: its control plane's address, and the folder behind its one claim.
-export CONTROL=10.77.0.1 CLUSTER_DISK=$STATE/docker/k8s/disk
+# The cluster: its control plane's address, the one that pods know it by, and the folder behind its one claim.
+export CONTROL=10.77.0.1 CONTROL_SERVICE=10.79.0.1 CLUSTER_DISK=$STATE/docker/k8s/disk
+# It exists only where the real controllers take the stand-in's place. See releases-up.sh.
+export RELEASES=$STATE/docker/k8s/releases
 export KUBECONFIG=$STATE/docker/k8s/kubeconfig KUBECACHEDIR=$STATE/docker/k8s/cache
 # Files of other projects that tests compare with: schemas/, gcloud-requests/ and reference/accelerators.csv.
 export MXB_REFERENCE=${MXB_REFERENCE:-$REPOSITORY/../shared}
@@ -91,6 +93,11 @@ rig_docker() {
 
 rig_kubectl() {
   in_box docker kubectl "$@"
+}
+
+# stand_in_up: plays JobSet and Kueue, unless the real ones do.
+stand_in_up() {
+  [ -d "$RELEASES" ] || serve docker stand-ins python3 -B "$RIG/controllers.py" "https://$CONTROL:6443" "$STATE/docker/k8s/ca.crt"
 }
 
 # debian_mirror: the suite and the address that this machine's apt gets Debian from.

@@ -1,16 +1,24 @@
 #!/bin/bash
 # Makes the rig's cluster look like one of XPK's: the real CRDs of JobSet and Kueue, XPK's queue, priorities and
-# storage, and a stand-in for the two controllers, which no package has.
+# storage, and the two controllers. No package has those, so they are a stand-in unless releases-up.sh has run.
 #
 #   MXB_REFERENCE    a folder whose schemas/ holds the CRDs
 set -euo pipefail
 # shellcheck source=lib.sh
 . "$(dirname "$0")/lib.sh"
 
-# No webhook converts between Kueue's versions here, and only one version is used.
-for schema in "$MXB_REFERENCE"/schemas/*.yaml; do
-  rig_kubectl create --dry-run=client -o json -f "$schema" | jq 'del(.spec.conversion)' | rig_kubectl create -f -
-done
+if [ -d "$RELEASES" ]; then
+  # Kueue looks for JobSet as it starts.
+  for name in jobset kueue; do
+    rig_kubectl apply --server-side -f "$RELEASES/$name.yaml"
+    rig_kubectl wait --for=condition=Available -n "$name-system" deployment --all --timeout=300s
+  done
+else
+  # No webhook converts between Kueue's versions here, and only one version is used.
+  for schema in "$MXB_REFERENCE"/schemas/*.yaml; do
+    rig_kubectl create --dry-run=client -o json -f "$schema" | jq 'del(.spec.conversion)' | rig_kubectl create -f -
+  done
+fi
 rig_kubectl create -f - <<YAML
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
@@ -35,6 +43,8 @@ apiVersion: $kueue
 kind: ClusterQueue
 metadata: {name: cluster-queue}
 spec:
+  namespaceSelector: {}
+  preemption: {withinClusterQueue: LowerPriority}
   resourceGroups: [{coveredResources: [google.com/tpu], flavors: [{name: 1xv6e-8, resources: [{name: google.com/tpu, nominalQuota: 8}]}]}]
 ---
 {apiVersion: $kueue, kind: LocalQueue, metadata: {name: multislice-queue}, spec: {clusterQueue: cluster-queue}}
@@ -54,5 +64,5 @@ kind: Storage
 metadata: {name: disk}
 spec: {type: pd, cluster: rig, auto_mount: true, mount_point: /disk, readonly: false, manifest: "", pv: disk-pv, pvc: disk-pvc}
 YAML
-serve docker stand-ins python3 -B "$RIG/controllers.py" "https://$CONTROL:6443" "$STATE/docker/k8s/ca.crt"
+stand_in_up
 rig_kubectl wait --for=jsonpath='{.status.phase}'=Bound pvc/disk-pvc --timeout=60s

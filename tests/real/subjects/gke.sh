@@ -8,6 +8,11 @@
 clear_cluster() {
   pkill -f "controllers.py .* $STATE/" || true
   rm -f "$WORK/fixtures/xpk_cluster.made"
+  # Only the real controllers can let go of their objects, and their webhooks must not outlive them.
+  if [ -d "$RELEASES" ] && rig_kubectl get namespace kueue-system; then
+    rig_kubectl delete jobset,workload,localqueue,clusterqueue,resourceflavor --all --all-namespaces
+    rig_kubectl delete --ignore-not-found -f "$RELEASES"
+  fi
   rig_kubectl delete namespace jobset-system kueue-system team --ignore-not-found
   rig_kubectl delete crd,job,pvc,pv,configmap --all
   rig_kubectl delete priorityclass very-low low medium high very-high --ignore-not-found
@@ -25,7 +30,7 @@ cloud() {
 on_an_empty_cluster() {
   need cluster
   clear_cluster
-  serve docker stand-ins python3 -B "$RIG/controllers.py" "https://$CONTROL:6443" "$STATE/docker/k8s/ca.crt"
+  stand_in_up
   cloud "$1"
 }
 
