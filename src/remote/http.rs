@@ -330,10 +330,12 @@ pub fn authorize(request: RequestBuilder, value: Option<&Secret>) -> RequestBuil
 
 pub fn refusal(status: StatusCode) -> Error {
     let error = error!("the server answered {status}").class(Class::Refused(status.as_u16()));
+    let login = "give a login: for an index, set MXB_INDEX_<NAME>_USERNAME and MXB_INDEX_<NAME>_PASSWORD; for any host, add it to ~/.netrc";
     match status {
-        StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => error.help(
-            "give a login: for an index, set MXB_INDEX_<NAME>_USERNAME and MXB_INDEX_<NAME>_PASSWORD; for any host, add it to ~/.netrc",
-        ),
+        StatusCode::UNAUTHORIZED => error.help(login),
+        StatusCode::FORBIDDEN => {
+            error.help(format!("{login}\nif a mirror denies this whatever the login, ask whoever runs it"))
+        }
         _ => error,
     }
 }

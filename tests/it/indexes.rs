@@ -360,6 +360,9 @@ fn a_download_is_retried_and_resumed() {
     let busy = Fault::Status(503);
 
     project.clear_cache();
+    let (ran, ranges) = fetch(&[Fault::Status(403)]);
+    ran.exits(1).says(&["403 Forbidden", "give a login", "if a mirror denies this"]);
+    assert_eq!(ranges, [""]);
     let (ran, ranges) = fetch(&[Fault::Status(429), Fault::Cut(1000), Fault::Cut(2000), busy, busy, busy, busy, busy]);
     ran.exits(1).says(&["lib-1-py3-none-any.whl", "gave up after 5 attempts", "503"]);
     assert_eq!(ranges[..4], ["", "", "bytes=1000-", "bytes=3000-"]);
