@@ -2,7 +2,18 @@
 # What subjects share. `need NAME` runs make_NAME once, in the folder $WORK/NAME. A check only reads a fixture.
 
 # The README's main command, from an empty cache. Whatever else needs the cache comes after it, to keep that true.
+# Where a mirror denies libtpu, the tests' copy of the lock goes without it: a CPU never loads it.
 make_example() {
+  cp "$REPOSITORY/lockfiles/maxtext.lock" "$LOCK"
+  apply_example && return
+  grep -q '^error: wheels.tpu failed: libtpu .* 403 Forbidden$' stderr
+  sed -i -z 's/\[\[wheels.tpu.package\]\]\nname = "libtpu"\n\([^\n]\+\n\)*\n//; s/    "libtpu",\n//' "$LOCK"
+  echo "note the index denies libtpu, so the example is tested without it" >>"$WORK/causes"
+  rm -rf .mxb
+  apply_example
+}
+
+apply_example() {
   rm -rf "$MXB_CACHE_DIR"
   [ -z "$MXB_REAL_CACHE" ] || copy_downloads "$MXB_REAL_CACHE" "$MXB_CACHE_DIR"
   copy_example

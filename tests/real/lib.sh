@@ -14,7 +14,8 @@ REAL=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
 . "$REAL/fixtures.sh"
 
 SUBJECT=$(basename "$0" .sh)
-LOCK=$REPOSITORY/lockfiles/maxtext.lock
+# The fixture `example` writes it.
+LOCK=$WORK/maxtext.lock
 export MXB_CACHE_DIR=$WORK/cache
 
 # Google's libraries read logins from HOME, so it is an empty one. The user's mirrors still apply.
@@ -38,7 +39,9 @@ check() {
   ) >"$log" 2>&1
   status=$?
   set -e
-  if [ "$status" = 0 ]; then
+  if [ "$status" = 0 ] && [ -e "$folder/.skipped" ]; then
+    echo "skip $name: $(cat "$folder/.skipped")" | tee -a "$WORK/results"
+  elif [ "$status" = 0 ]; then
     echo "ok   $name ($((SECONDS - started)) s)" | tee -a "$WORK/results"
     rm -rf "$folder"
   else
@@ -61,6 +64,12 @@ need() {
     MXB_CACHE_DIR=$WORK/cache "make_$1"
   )
   mv "$mark.failed" "$mark.made"
+}
+
+# skip REASON: ends a check that cannot run here, before it leaves its folder.
+skip() {
+  echo "$*" >.skipped
+  exit 0
 }
 
 fail() {

@@ -29,7 +29,7 @@ uv_installs() {
   uv venv --quiet --python "$python" venv
   uv pip install --quiet --python venv --requirements "$2" "${@:3}"
   same "$(uv pip freeze --python "$python" | sort)" "$(uv pip freeze --python venv | sort)"
-  same 238 "$(uv pip freeze --python venv | wc -l)"
+  same "$(grep -c -x -F '[[wheels.tpu.package]]' "$LOCK")" "$(uv pip freeze --python venv | wc -l)"
 }
 
 the_guides_import_and_render() {
