@@ -21,6 +21,7 @@ from resources import Cloud, Refusal
 APIS = "compute container lustre file storage artifactregistry serviceusage servicenetworking cloudresourcemanager"
 # The rig's Kubernetes takes this one too, as GKE takes Google's.
 TOKEN = "admin-token"
+HAS_REAL_CONTROLLERS = os.path.isdir(os.environ.get("RELEASES", ""))
 CONTROLLER = """
 ---
 {{apiVersion: v1, kind: Namespace, metadata: {{name: {name}-system}}}}
@@ -43,8 +44,9 @@ spec:
 @functools.cache
 def release(name, version):
     """The rig's real release under this version's tag. Else its CRDs, with no webhook, and a Deployment that sleeps."""
-    if (real := Path(os.environ["RELEASES"], f"{name}.yaml")).exists():
-        return re.sub(rf"(image: .*/{name}:).*", rf"\g<1>{version}", real.read_text()).encode()
+    if HAS_REAL_CONTROLLERS:
+        real = Path(os.environ["RELEASES"], f"{name}.yaml").read_text()
+        return re.sub(rf"(image: .*/{name}:).*", rf"\g<1>{version}", real).encode()
     paths = sorted(Path(os.environ["MXB_REFERENCE"], "schemas").glob(f"{name}.*.yaml"))
     texts = [re.sub(r"^  conversion:\n(    .*\n)+", "", path.read_text(), flags=re.M) for path in paths]
     return ("\n---\n".join(texts) + CONTROLLER.format(name=name, version=version)).encode()

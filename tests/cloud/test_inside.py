@@ -6,6 +6,7 @@ import subprocess
 
 from case import BUCKET, CLUSTER, Case, kubectl, kubernetes
 from relay import Relay
+from server import HAS_REAL_CONTROLLERS
 
 TPUS = f'{CLUSTER}accelerator = "v6e-8"\n'
 STACK = ("cluster.c", "storage.*")
@@ -31,7 +32,7 @@ class Inside(Case):
             with self.server.lock:
                 running.append(self.start("apply", "--yes", *STACK))
             said = running[-1].communicate(timeout=120)
-            self.assertLess(len(running), 160)
+            self.assertLess(len(running), 160 if HAS_REAL_CONTROLLERS else 80)
         self.assertEqual(running[-1].returncode, 0, said)
         kinds = {path.split("/")[-2] for path in changed}
         self.assertLessEqual({"customresourcedefinitions", "deployments", "localqueues", "persistentvolumes"}, kinds)
@@ -72,7 +73,7 @@ class Inside(Case):
         # XPK leaves the name of its failure rule to JobSet's webhook, which the stand-in lacks.
         rule = "/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties/failurePolicy/properties/rules/items"
         default = [{"op": "add", "path": f"{rule}/properties/name/default", "value": "rule"}]
-        if not os.path.isdir(os.environ["RELEASES"]):
+        if not HAS_REAL_CONTROLLERS:
             kubectl("patch", "crd", "jobsets.jobset.x-k8s.io", "--type=json", "-p", json.dumps(default))
         self.addCleanup(kubectl, "delete", "jobset", "theirs", "--ignore-not-found")
         image = "--docker-image=127.0.0.1:5000/debian:base"

@@ -109,6 +109,11 @@ copy_example() {
   cp "$LOCK" lockfiles/
 }
 
+# has_libtpu: the example's lock has kept it. See make_example.
+has_libtpu() {
+  grep -q -x 'name = "libtpu"' "$LOCK"
+}
+
 # locked_files: a line `HASH FILE` for each download that the example's lock names.
 locked_files() {
   awk -F'"' '$1 == "file = " { file = $2 } $1 == "hash = " { print substr($2, 8), file }' "$LOCK"

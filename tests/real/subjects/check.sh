@@ -23,7 +23,7 @@ choices_are_found_in_the_layers() {
 
 two_compile_at_once_and_one_has_a_misspelt_flag() {
   need example
-  grep -q -x 'name = "libtpu"' "$LOCK" || skip 'the index denies libtpu'
+  has_libtpu || skip 'the index denies libtpu'
   copy_example
   sed 's/^image = .*/&\naccelerator = "v5e-8"/' maxtext.toml.example >maxtext.toml
   printf '[run.misspelt]\nextends = "train"\nxla-flags = ["--xla_tpu_scoped_vmem_limit_kb=1"]\n' >>maxtext.toml
