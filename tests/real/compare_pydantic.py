@@ -3,6 +3,8 @@
 Usage: compare_pydantic.py MXB, under `mxb exec` in a project whose manifest ends in the example's wheels.
 """
 
+import copy
+import functools
 import json
 import os
 import subprocess
@@ -18,10 +20,15 @@ VALUES = ["", "none", "true", "0", "7", "-3", "0.5", "2.0", "1e-4", "word", "'12
 VALUES += ["[x,y]", "[0,-1]", "[[a],[1]]", "[1_000,'2']"]
 
 
+@functools.cache
+def parse(value):
+    return omegaconf.OmegaConf.to_container(omegaconf.OmegaConf.from_cli([f"key={value}"]))["key"]
+
+
 def is_refused(key, value, adapter):
-    given = omegaconf.OmegaConf.to_container(omegaconf.OmegaConf.from_cli([f"{key}={value}"]))
+    given = {"model_name": "default", key: copy.deepcopy(parse(value))}
     try:
-        adapter.validate_python(pyconfig._prepare_for_pydantic({"model_name": "default", **given})[key])
+        adapter.validate_python(pyconfig._prepare_for_pydantic(given)[key])
     except pydantic.ValidationError:
         return True
     return False

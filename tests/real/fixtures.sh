@@ -9,6 +9,8 @@ make_example() {
   copy_example
   grep -q -x 'network = false' maxtext.toml.example
   own_processes "$MXB" -f maxtext.toml.example apply --locked 2>&1 >stdout | tee stderr
+  "$MXB" -f maxtext.toml.example apply --locked --json image.cpu >image.json
+  image_digest image.json >digest
 }
 
 # A Docker engine, and three empty registries.
@@ -23,14 +25,19 @@ make_servers() {
   "$RIG/debian-base.sh"
 }
 
-# The example on the Debian base, locked and exported to `layout` where only the rig can be reached.
-make_debian_image() {
+# The example on the Debian base, locked where only the rig can be reached.
+make_debian_project() {
   need example
   need servers
   copy_example
   sed "s|^base = .*|base = \"$PLAIN_REGISTRY/debian:base\"|" maxtext.toml.example >maxtext.toml
   boxed "$MXB" lock
-  boxed "$MXB" export --locked image.cpu --oci layout
+}
+
+# Its image, in `layout`.
+make_debian_image() {
+  need debian_project
+  boxed "$MXB" -f "$WORK/debian_project/maxtext.toml" export --locked image.cpu --oci layout
 }
 
 # That image's files, in `bundle/rootfs`.

@@ -35,6 +35,7 @@ check() {
     set -eE
     trap 'echo "${BASH_SOURCE[0]##*/}:$LINENO: failed: $BASH_COMMAND" >&2' ERR
     cd "$folder"
+    [ -z "${AUDIT:-}" ] || skip_if_audited
     "$@"
   ) >"$log" 2>&1
   status=$?
@@ -79,6 +80,18 @@ discard() {
 # need_reference: ends a check that compares with other projects' files, where those are absent.
 need_reference() {
   [ -d "$MXB_REFERENCE" ] || skip 'MXB_REFERENCE names no folder'
+}
+
+# audit FUNCTION: a check of nothing but the example's image. It is left out while that is the very image that has
+# passed them all. After they pass for a new one, its digest goes into audited-image.
+audit() {
+  AUDIT=1 check "$@"
+}
+
+skip_if_audited() {
+  [ "${MXB_TEST_AUDIT:-}" != 1 ] || return 0
+  need example
+  [ "$(<"$WORK/example/digest")" != "$(<"$REAL/audited-image")" ] || skip 'this very image has passed it before'
 }
 
 # skip REASON: ends a check that cannot run here, and counts it as skipped.

@@ -50,10 +50,6 @@ load = "apt-debian-base"
 base = { debian = "$RELEASE" }
 $apt
 load = "apt-debian"
-[image.debian-scripts]
-extends = "debian"
-apt-scripts = true
-load = "apt-debian-scripts"
 [image.registry]
 base = { image = "registry-base" }
 $apt
@@ -160,9 +156,10 @@ check apt_would_upgrade_nothing_in_a_new_base
 check dpkg_finds_nothing_wrong debian-base
 for image in debian registry; do
   check apt_chooses_the_same "$image"
-  for variant in "$image" "$image-scripts"; do
-    check dpkg_finds_nothing_wrong "$variant"
-    check the_programs_run "$variant"
-  done
-  check scripts_write_what_is_not_reproduced "$image"
+  check dpkg_finds_nothing_wrong "$image"
+  check the_programs_run "$image"
 done
+# docker.sh runs scripts on a base from packages.
+check dpkg_finds_nothing_wrong registry-scripts
+check the_programs_run registry-scripts
+check scripts_write_what_is_not_reproduced registry

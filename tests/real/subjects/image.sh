@@ -5,8 +5,8 @@
 . "$(dirname "$0")/../lib.sh"
 
 the_lock_gains_only_the_base() {
-  need debian_image
-  local lock=$WORK/debian_image/lockfiles/maxtext.lock
+  need debian_project
+  local lock=$WORK/debian_project/lockfiles/maxtext.lock
   grep -F "$(boxed crane digest "$PLAIN_REGISTRY/debian:base")" "$lock"
   same "$(sed -n '/^\[wheels/,$p' "$LOCK")" "$(awk '/^\[/ { keep = /^\[+wheels/ } keep' "$lock")"
 }
@@ -76,9 +76,9 @@ equals_what_uv_installs() {
 }
 
 check the_lock_gains_only_the_base
-check crane_validates_it
-check umoci_unpacks_it
-check equals_what_uv_installs
+audit crane_validates_it
+audit umoci_unpacks_it
+audit equals_what_uv_installs
 discard unpacked uv_tree
-check docker_trains_with_the_local_losses_and_compiles_next_to_nothing
+audit docker_trains_with_the_local_losses_and_compiles_next_to_nothing
 discard debian_image published

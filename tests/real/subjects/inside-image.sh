@@ -92,9 +92,9 @@ tensorstore_trusts_the_images_bundle() {
   same trusted "$(inside python inside_image.py read server.crt server.key)"
 }
 
-check no_wheel_lacks_a_library
-check it_has_protocols_and_time_zones
-check openssl_finds_each_of_debians_authorities
-check tensorstore_trusts_the_images_bundle
-check every_package_imports_first
+audit no_wheel_lacks_a_library
+audit it_has_protocols_and_time_zones
+audit openssl_finds_each_of_debians_authorities
+audit tensorstore_trusts_the_images_bundle
+audit every_package_imports_first
 discard example_root

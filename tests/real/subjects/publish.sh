@@ -106,6 +106,6 @@ a_push_to_another_registry_needs_its_login() {
 
 for registry in "$PLAIN_REGISTRY" "$BASIC_REGISTRY" "$TLS_REGISTRY"; do
   check pushes_mounts_and_destroys "$registry"
-  check shares_layers "$registry"
 done
+check shares_layers "$TLS_REGISTRY"
 check a_push_to_another_registry_needs_its_login

@@ -4,19 +4,20 @@
 # shellcheck source=../lib.sh
 . "$(dirname "$0")/../lib.sh"
 
-the_examples_bundle_builds_its_digest_with_no_network_and_an_empty_cache() {
+# One lock gives one image, whatever surrounds the build: the folder, the cache, the umask, the time zone and the cores.
+the_examples_bundle_builds_its_digest_elsewhere_with_no_network() {
   need example
   need servers
-  local manifest=$WORK/example/maxtext.toml.example
-  "$MXB" -f "$manifest" apply --locked --json image.cpu >first.json
+  local manifest=$WORK/example/maxtext.toml.example opened="$PWD/änother folder"
   "$MXB" -f "$manifest" fetch --locked
-  "$MXB" -f "$manifest" bundle --locked --out example.mxb
   mxb -f "$manifest" bundle --locked --push "$PLAIN_REGISTRY/bundles/example:1"
-  rm example.mxb
-  export MXB_CACHE_DIR=$PWD/cache
-  mxb unbundle "$PLAIN_REGISTRY/bundles/example:1" opened
-  unshare --net "$MXB" -f opened/maxtext.toml.example apply --locked --json image.cpu >second.json
-  same "$(image_digest first.json)" "$(image_digest second.json)"
+  export MXB_CACHE_DIR="$PWD/other cache"
+  umask 077
+  mxb unbundle "$PLAIN_REGISTRY/bundles/example:1" "$opened"
+  touch -d 2001-02-03 "$opened"/{maxtext.toml.example,lockfiles/maxtext.lock}
+  TZ=XYZ-13:45 LC_ALL=C unshare --net "$MXB" -f "$opened/maxtext.toml.example" apply --locked --json -j 1 image.cpu >second.json
+  holds second.json '.nodes[] | select(.id == "image.cpu") | .action == "build" and .status == "ok"'
+  same "$(<"$WORK/example/digest")" "$(image_digest second.json)"
 }
 
 # uv_installs OPTION FILE ARGUMENT...: uv installs the exported file, and gets the locked version of each package.
@@ -54,7 +55,7 @@ the_guides_import_and_render() {
   grep -F 'value = 302.311' mixtral.toml
 }
 
-check the_examples_bundle_builds_its_digest_with_no_network_and_an_empty_cache
+check the_examples_bundle_builds_its_digest_elsewhere_with_no_network
 check uv_installs --pylock pylock.toml
 check uv_installs --requirements requirements.txt --no-deps --require-hashes
 discard uv-cache
