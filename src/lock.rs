@@ -17,6 +17,8 @@ use crate::manifest::spec::Spec;
 use crate::manifest::{Kind, Manifest, NodeId};
 use crate::project::{Project, Workspace};
 use crate::python::{self, Inputs, Policy};
+use crate::run::job::Job;
+use crate::run::pathways;
 use crate::text;
 use crate::{data, error, recipes, source};
 
@@ -42,10 +44,13 @@ struct Freed {
     packages: Vec<String>,
     /// The list of the modules that get bytecode.
     bytecode: bool,
+    /// The images of Pathways' servers.
+    pathways: bool,
 }
 
 /// After `--upgrade`, it gives each wheel set the newest list.
 const BYTECODE: &str = "bytecode";
+const PATHWAYS: &str = "pathways";
 
 /// Updates the sections of `nodes`, which come dependencies first, and leaves the others alone.
 pub fn update<'a>(
@@ -59,6 +64,9 @@ pub fn update<'a>(
     let freed = Freed::new(manifest, &project.lock, nodes, options)?;
     let mut stale: Vec<String> =
         orphans(manifest, &project.lock).iter().filter(|_| options.prune).map(ToString::to_string).collect();
+    if options.prune {
+        stale.extend(pathways::unused_entries(manifest, &project.lock));
+    }
     stale.extend((project.lock.include != recipes::sections(manifest)).then(|| "`include`".to_owned()));
     stale.extend((options.mend && merge::sides(&manifest.lockfile)?.is_some()).then(|| "its conflict".to_owned()));
     for id in nodes {
@@ -80,6 +88,7 @@ pub fn update<'a>(
     recipes::adopt(manifest, &mut project.lock)?;
     let is_dropped = |id: &&NodeId| options.prune || stored_fingerprint(&old, id).is_none();
     orphans(manifest, &project.lock).iter().filter(is_dropped).for_each(|id| remove(&mut project.lock, id));
+    free_pathways(&mut project, nodes, &freed);
     for id in nodes {
         let outcome = require_grounds(&project, id)
             .and_then(|()| refresh(&mut project, id, &freed, options.as_of).context(|| format!("cannot lock {id}")));
@@ -94,6 +103,9 @@ pub fn update<'a>(
             }
             pass_over(&mut project, id, error, options)?;
         }
+    }
+    for entry in pathways::unused_entries(manifest, &project.lock) {
+        project.lock.pathways.remove(&entry);
     }
     let (is_mended, old) = (ours.is_some(), ours.unwrap_or(old));
     let mut changes = diff::changes(&old, &project.lock);
@@ -113,6 +125,22 @@ pub fn update<'a>(
         changes.extend(upgrade::preview(&project, old, &changes));
     }
     Ok((project, changes))
+}
+
+/// Runs share their servers' entries, so those that are set free are taken out before any run is locked.
+fn free_pathways(project: &mut Project<'_>, nodes: &[NodeId], freed: &Freed) {
+    for id in nodes.iter().filter(|id| freed.everything || freed.pathways || freed.nodes.contains(id)) {
+        let Some(job) = job_with_pathways(project.manifest, id) else { continue };
+        for entry in pathways::entries(&project.lock, &job) {
+            project.lock.pathways.remove(&entry);
+        }
+    }
+}
+
+fn job_with_pathways<'a>(manifest: &'a Manifest, id: &'a NodeId) -> Option<Job<'a>> {
+    let Spec::Run(spec) = &manifest.node(id).spec else { return None };
+    spec.pathways.as_ref()?;
+    Job::of(manifest, id).ok().filter(|job| job.pathways().is_some())
 }
 
 /// The lock. If it is merged from the two sides of a conflict, also our side.
@@ -177,6 +205,9 @@ pub fn is_current(project: &Project<'_>, id: &NodeId) -> Result<bool> {
     if let Spec::Data(spec) = &project.manifest.node(id).spec {
         return Ok(project.lock.data.get(id.name.as_str()).is_some_and(|locked| data::is_current(spec, locked)));
     }
+    if let Some(job) = job_with_pathways(project.manifest, id) {
+        return Ok(pathways::is_locked(&project.lock, &job));
+    }
     Ok(fingerprint(project, id)? == stored_fingerprint(&project.lock, id))
 }
 
@@ -237,6 +268,10 @@ fn orphans(manifest: &Manifest, lock: &Lock) -> Vec<NodeId> {
 }
 
 fn refresh(project: &mut Project<'_>, id: &NodeId, freed: &Freed, as_of: Option<Timestamp>) -> Result<()> {
+    if let Some(job) = job_with_pathways(project.manifest, id) {
+        job.wheels().map_or(Ok(()), |wheels| project.require_usable(wheels))?;
+        return pathways::add_to_lock(project.session, &mut project.lock, &job);
+    }
     let Some(fingerprint) = fingerprint(project, id)? else {
         remove(&mut project.lock, id);
         return Ok(());
@@ -347,12 +382,14 @@ fn find_name(manifest: &Manifest, lock: &Lock, nodes: &[NodeId], name: &str) -> 
 impl Freed {
     fn new(manifest: &Manifest, lock: &Lock, nodes: &[NodeId], options: &Options) -> Result<Self> {
         let everything = options.upgrade.as_ref().map_or(options.as_of.is_some(), Vec::is_empty);
-        let mut freed = Self { everything, nodes: Vec::new(), packages: Vec::new(), bytecode: false };
+        let mut freed = Self { everything, nodes: Vec::new(), packages: Vec::new(), bytecode: false, pathways: false };
         for name in options.upgrade.iter().flatten() {
             let (package, named) = find_name(manifest, lock, nodes, name);
             freed.bytecode |= name == BYTECODE;
+            freed.pathways |= name == PATHWAYS;
             if package.is_none()
                 && name != BYTECODE
+                && name != PATHWAYS
                 && named.is_empty()
                 && !manifest.recipes.iter().any(|recipe| recipes::is_named(recipe, name))
             {

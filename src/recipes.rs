@@ -67,6 +67,7 @@ pub fn adopt(manifest: &Manifest, lock: &mut Lock) -> Result<()> {
             lock.image.extend(theirs.image.into_iter().filter(|(name, _)| declares(Kind::Image, name)));
             lock.wheels.extend(theirs.wheels.into_iter().filter(|(name, _)| declares(Kind::Wheels, name)));
             lock.cluster.extend(theirs.cluster.into_iter().filter(|(name, _)| declares(Kind::Cluster, name)));
+            lock.pathways.extend(theirs.pathways);
         }
     }
     Ok(())

@@ -13,6 +13,7 @@ use crate::remote::google::{Google, Tokens};
 use crate::remote::http::{Address, Http};
 use crate::remote::kubernetes::{Access, Client, Connection};
 use crate::remote::registry::{Registries, Repository};
+use crate::remote::ssh;
 use crate::report::{Progress, Reporter};
 use crate::store::{Blob, Store};
 use crate::system::host::Host;
@@ -28,6 +29,7 @@ pub struct Session<'a> {
     engine: Lazy<Engine>,
     tokens: Arc<Tokens>,
     clusters: Mutex<HashMap<Access, Arc<Lazy<Arc<Connection>>>>>,
+    hosts: Mutex<HashMap<(ssh::Destination, String), ssh::Slot>>,
     pub reporter: &'a Reporter,
 }
 
@@ -42,6 +44,7 @@ impl<'a> Session<'a> {
             engine: Lazy::default(),
             tokens,
             clusters: Mutex::default(),
+            hosts: Mutex::default(),
             host,
             reporter,
         })
@@ -79,6 +82,11 @@ impl<'a> Session<'a> {
             access.gke.as_ref().map(|_| self.google().tokens),
             slot.get(|| Connection::open(&self.host, &self.http, access).map(Arc::new))?,
         ))
+    }
+
+    /// The connection to a host for the work in one of its folders.
+    pub fn ssh(&self, destination: &ssh::Destination, folder: &str) -> ssh::Slot {
+        locked(&self.hosts).entry((destination.clone(), folder.to_owned())).or_default().clone()
     }
 
     pub fn git<'b>(&'b self, url: &'b str) -> git::Repository<'b> {

@@ -82,9 +82,13 @@ impl Consent {
         self.steps.get(id).map_or(&[], Vec::as_slice)
     }
 
+    pub(super) fn may_spend_on(&self, id: &NodeId) -> bool {
+        self.may_spend || self.steps.contains_key(id)
+    }
+
     /// Fails for a step that needs more than was agreed to.
     pub(super) fn require(&self, step: &Step) -> Result<()> {
-        let may_spend = self.may_spend || self.steps.contains_key(&step.id);
+        let may_spend = self.may_spend_on(&step.id);
         let may_replace = step.replaces().iter().all(|name| self.replaceable(&step.id).contains(name));
         if may_replace && (may_spend || !step.spends()) {
             return Ok(());

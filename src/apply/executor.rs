@@ -3,12 +3,13 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, OnceLock};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::artifacts;
 use super::consent::Consent;
 use super::detach::{Detacher, Handoff};
 use super::head_start::HeadStarts;
+use super::machines;
 use super::outcome::{Outcome, Status};
 use super::overlap::Overlaps;
 use super::proposal::{Goal, Proposal, Request, is_elsewhere};
@@ -16,6 +17,7 @@ use super::runs::{Runs, Turn};
 use super::sources::Sources;
 use crate::cloud;
 use crate::error::{Class, Error, Result};
+use crate::manifest::spec::Cluster;
 use crate::manifest::{Kind, NodeId, Selection};
 use crate::plan::{Action, Applied, Outputs, Purpose, Reason, Repeat, Work};
 use crate::project::{Identity, Known, Project};
@@ -28,6 +30,9 @@ use crate::system::process;
 const MOST_REMOTE_AT_ONCE: usize = 256;
 /// A node that waits for the network leaves its core to another, so there are more workers than cores.
 const SPARE_WORKERS: usize = 4;
+/// A run that loses a host more often in a row, each time within this, may itself be what brings it down.
+const MOST_QUICK_LOSSES: u32 = 3;
+const QUICK_LOSS: Duration = Duration::from_mins(10);
 
 /// One outcome for each selected node, in order.
 pub fn execute(proposal: &Proposal<'_>, consent: &Consent) -> Result<Vec<Outcome>> {
@@ -241,7 +246,7 @@ impl<'a> Executor<'a> {
             return Ok(());
         }
         let started = Instant::now();
-        let result = self.bring_up_to_date(id, known, repeat, outcome);
+        let result = self.outlast_lost_hosts(id, known, repeat, outcome);
         outcome.duration = started.elapsed();
         if result.is_err() {
             self.has_failed.store(true, Ordering::SeqCst);
@@ -249,6 +254,34 @@ impl<'a> Executor<'a> {
             project.session.reporter.status("Finished", format!("{id} in {:.1} s", outcome.duration.as_secs_f64()));
         }
         result
+    }
+
+    /// A host that is lost is not the program's failure, so its run starts again when it is back.
+    fn outlast_lost_hosts(
+        &self,
+        id: &'a NodeId,
+        known: &mut Known<'_>,
+        mut repeat: Repeat,
+        outcome: &mut Outcome,
+    ) -> Result<()> {
+        let project = self.proposal.project;
+        let mut quick_losses = 0;
+        loop {
+            let started = Instant::now();
+            let error = match self.bring_up_to_date(id, known, repeat, outcome) {
+                Err(error) if error.is(Class::HostLost) => error,
+                ended => return ended,
+            };
+            quick_losses = if started.elapsed() < QUICK_LOSS { quick_losses + 1 } else { 0 };
+            let run = project.manifest.run(id)?;
+            let Cluster::Declared(cluster) = &*run.cluster else { return Err(error) };
+            if !run.policy.requeue || !self.consent.may_spend_on(id) || quick_losses > MOST_QUICK_LOSSES {
+                return Err(error);
+            }
+            project.session.reporter.status("Requeuing", format!("{id}: {error}"));
+            machines::await_return(self.proposal, cluster).map_err(|cause| cause.within(&error))?;
+            repeat = Repeat::No;
+        }
     }
 
     fn bring_up_to_date(
@@ -314,6 +347,7 @@ impl<'a> Executor<'a> {
             Work::Compile => Some(artifacts::compile(project, &step, known)?),
             Work::Converge(_) => {
                 cloud::converge::apply(project, id, self.consent.replaceable(id))?;
+                machines::await_boot(self.proposal, id)?;
                 step = planner.node(id, known, Repeat::No)?;
                 Some(step.outputs.take().unwrap_or_else(|| Outputs::of_name(id)))
             }

@@ -9,6 +9,7 @@ mod consent;
 mod detach;
 mod executor;
 mod head_start;
+mod machines;
 mod outcome;
 mod overlap;
 pub mod preflight;

@@ -33,7 +33,12 @@ pub fn examine_cluster(view: &View<'_>, id: &NodeId, nodes: &[NodeId]) -> Result
             .graph
             .dependencies(run)
             .any(|other| other.kind == Kind::Repository && matches!(manifest.node(other).spec, Spec::Attachment(_)));
-        if is_here && !is_granted && job.scheduling.pull_secrets.is_empty() {
+        if is_here
+            && job.has_container()
+            && !job.spec.is_headless()
+            && !is_granted
+            && job.scheduling.pull_secrets.is_empty()
+        {
             images.insert(publish::home(project, job.image()?)?.to_string());
         }
     }

@@ -10,6 +10,7 @@ use super::proposal::{Goal, Proposal, Request, is_elsewhere};
 use crate::check::{self, Finding};
 use crate::error::{Error, Result};
 use crate::image::admission;
+use crate::manifest::spec::Cluster;
 use crate::manifest::{Kind, NodeId, Selection};
 use crate::plan::{self, Planner, Purpose, Step, Work};
 use crate::project::{Known, Project};
@@ -138,13 +139,13 @@ fn rehearse<'a>(planner: &Planner<'a>, id: &'a NodeId, step: &Step, known: &Know
     Ok(())
 }
 
-/// Brings the git and url sources of runs in containers into the cache. Without them, such a run cannot be told from an
+/// Brings the git and url sources of runs that are not on `local` into the cache. Without them, such a run cannot be told from an
 /// outdated one. A source that cannot be had fails when it is applied.
 pub fn fetch_sources(project: &Project<'_>, selection: &Selection) -> Result<()> {
     let manifest = project.manifest;
-    let is_in_container =
-        |id: &&NodeId| id.kind == Kind::Run && manifest.run(id).is_ok_and(|run| run.cluster.uses_containers());
-    let runs: Vec<NodeId> = selection.nodes.iter().filter(is_in_container).cloned().collect();
+    let is_not_local =
+        |id: &&NodeId| id.kind == Kind::Run && manifest.run(id).is_ok_and(|run| *run.cluster != Cluster::Local);
+    let runs: Vec<NodeId> = selection.nodes.iter().filter(is_not_local).cloned().collect();
     let mut nodes = manifest.graph.closure(&runs);
     nodes.retain(|id| id.kind == Kind::Source && manifest.node(id).needs.is_empty());
     nodes.retain(|id| project.source(id).is_ok_and(|source| !source.is_local()));

@@ -104,7 +104,7 @@ fn may_shadow(job: &Job<'_>, folder: &str) -> bool {
     if has_hole(folder) || job.mount_of(folder).is_some() {
         return true;
     }
-    job.is_local() && TRAINERS.iter().any(|trainer| job.host_folder().join(folder).join(trainer.path).exists())
+    !job.has_container() && TRAINERS.iter().any(|trainer| job.host_folder().join(folder).join(trainer.path).exists())
 }
 
 /// The run, with a hole for each reference.
@@ -152,7 +152,7 @@ struct Finder<'a> {
 impl Finder<'_> {
     fn step(&mut self, step: &RunStep, variables: IndexMap<String, String>) {
         let (job, place, mut shell) = (self.job, &step.program.place, Shell::default());
-        let mut folder = job.workdir().or_else(|| (job.has_bare_base() && !job.is_local()).then(|| "/".to_owned()));
+        let mut folder = job.workdir().or_else(|| (job.has_bare_base() && job.has_container()).then(|| "/".to_owned()));
         variables.iter().for_each(|(name, value)| shell.export(name, value));
         let read = match &*step.program {
             Program::Arguments(words) => shell.start(words.clone(), IndexMap::new()),

@@ -119,7 +119,7 @@ fn compile(project: &Project<'_>, id: &NodeId, known: &Known<'_>) -> Result<Verd
         environment.variables.insert(name.clone(), environment.translate(value));
     }
     let folder = call.folder.as_ref().map_or_else(|| job.host_folder(), |folder| environment.translate(folder).into());
-    if folder.starts_with(scratch.path()) || (job.is_local() && folder.is_dir()) {
+    if folder.starts_with(scratch.path()) || (!job.has_container() && folder.is_dir()) {
         environment.folder = folder;
     }
     environment.import_maxtext();

@@ -32,7 +32,7 @@ fn sees_all(job: &Job<'_>, call: &Call, path: &str) -> bool {
     let mut copies = job.images.iter().flat_map(|image| &image.copy);
     let is_copied = copies.any(|copy| copy.to != "/" && text::is_below(path, &copy.to));
     let follows_a_run = job.manifest.node(job.id).needs.iter().any(|need| need.kind == crate::manifest::Kind::Run);
-    match job.is_local() {
+    match job.is_local() || job.is_on_hosts() {
         true => call.is_sure && call.is_first && !follows_a_run,
         false => call.is_sure && call.is_first && (job.has_bare_base() || is_copied),
     }
@@ -40,7 +40,7 @@ fn sees_all(job: &Job<'_>, call: &Call, path: &str) -> bool {
 
 /// A file beside the manifest, which only a run on this machine sees.
 fn on_host(job: &Job<'_>, path: &str) -> Option<std::path::PathBuf> {
-    Some(job.host_folder().join(path)).filter(|path| job.is_local() && path.is_file())
+    Some(job.host_folder().join(path)).filter(|path| !job.has_container() && path.is_file())
 }
 
 /// The texts of a config beside the manifest, of its parents and of the models beside it.
@@ -71,7 +71,7 @@ pub fn check_entry(report: &mut Report<'_>, call: &Call, installed: &Installed) 
         Entry::Script(script) if script.starts_with('/') => {
             (installed.has(script) || !sees_all(job, call, script), script)
         }
-        Entry::Script(script) => (in_folder.as_ref().map_or(!job.is_local(), |path| installed.has(path)), script),
+        Entry::Script(script) => (in_folder.as_ref().map_or(job.has_container(), |path| installed.has(path)), script),
         Entry::Trainer => return,
     };
     if is_found || on_host(job, &path).is_some() || job.mount_of(in_folder.as_ref().unwrap_or(&path)).is_some() {
@@ -107,7 +107,7 @@ impl<'a> Config<'a> {
             config.rsplit_once("configs/").map(|(_, name)| name).filter(|name| schema.configs.contains_key(*name));
         let mut folders: Vec<String> =
             call.folder.iter().cloned().chain(config.starts_with('/').then(String::new)).collect();
-        if job.is_local() && call.is_table {
+        if !job.has_container() && call.is_table {
             folders.extend([installed.root.clone(), join(&installed.root, "..")]);
         }
         let in_src = folders.iter().filter(|_| schema.searches_src).map(|folder| join(folder, "src"));
@@ -119,7 +119,7 @@ impl<'a> Config<'a> {
         let (in_image, on_host) = (places.iter().find(|path| installed.has(path)), on_host(job, config));
 
         let is_hidden = has_hole(config)
-            || (folders.is_empty() && !job.is_local())
+            || (folders.is_empty() && job.has_container())
             || places.iter().any(|path| job.mount_of(path).is_some());
         if in_image.is_none() && on_host.is_none() && !is_hidden && (call.is_table || call.entry.is_trainer()) {
             let name = config.rsplit_once("configs/").map_or(config.as_str(), |(_, name)| name);

@@ -12,10 +12,11 @@ pub fn check(report: &mut Report<'_>) {
     let (Some(cluster), Some(asked)) = (job.cluster, &job.scheduling.accelerator) else { return };
     let (name, offered) = (&*job.spec.cluster, &cluster.scheduling);
     // Only a cluster whose pools mxb makes is sure to have no others. It also has one of CPUs.
-    let is_ours = cluster.gke.as_ref().is_some_and(|gke| !gke.identity.existing);
+    let is_ours = cluster.gke.as_ref().is_some_and(|gke| !gke.identity.existing) || job.is_on_hosts();
     let (slices, most) = (job.scheduling.slices.unwrap_or(1), offered.slices.or(is_ours.then_some(1)));
     match offered.accelerator.as_deref() {
-        _ if asked.hardware == Hardware::Cpu && offered.accelerator.as_deref() != Some(asked) => {}
+        _ if asked.hardware == Hardware::Cpu && !job.is_on_hosts() && offered.accelerator.as_deref() != Some(asked) => {
+        }
         own if own != Some(asked) && (is_ours || own.is_some()) => {
             // Two shapes can have the same count.
             let spell = |accelerator: &Accelerator| {

@@ -41,7 +41,7 @@ pub struct Installed {
 pub type Setting<'a> = (Option<&'a NodeId>, Option<&'a NodeId>, Vec<&'a NodeId>, Option<&'a str>, Option<String>);
 
 pub fn setting<'a>(job: &Job<'a>) -> Setting<'a> {
-    let needs = job.manifest.node(job.id).needs.iter().filter(|need| need.kind == Kind::Source && job.is_local());
+    let needs = job.manifest.node(job.id).needs.iter().filter(|need| need.kind == Kind::Source && !job.has_container());
     (job.spec.image.as_ref(), job.wheels(), needs.collect(), job.variable("PYTHONPATH"), job.workdir())
 }
 

@@ -118,6 +118,8 @@ impl Packages<'_, '_> {
         let (job, id) = (self.report.job, self.id);
         let has = |start: &str| self.versions_by_name().any(|(name, _)| name.starts_with(start));
         let error = match job.hardware() {
+            // The servers of Pathways have the TPUs, and a libtpu of their own.
+            _ if job.pathways().is_some() => return,
             _ if !has("jax") || job.variable("PJRT_NAMES_AND_LIBRARY_PATHS").is_some() => return,
             Hardware::Tpu
                 if !has("libtpu") && job.variable("TPU_LIBRARY_PATH").is_none() && job.accelerator().is_some() =>
@@ -174,7 +176,7 @@ impl Packages<'_, '_> {
 
     fn glibc(&mut self, lock: &Lock) {
         let job = self.report.job;
-        let Some(image) = job.spec.image.as_ref().filter(|_| !job.is_local()) else { return };
+        let Some(image) = job.spec.image.as_ref().filter(|_| job.has_container()) else { return };
         let sections = job
             .manifest
             .image_ids(image)

@@ -9,7 +9,7 @@ use crate::image::copies;
 use crate::manifest::spec::Check;
 use crate::maxtext::layout;
 use crate::maxtext::schema::read_value;
-use crate::maxtext::settings::{CHECKPOINTING, INPUT_PATHS, OUTPUT_DIRECTORY};
+use crate::maxtext::settings::{CHECKPOINTING, INPUT_PATHS, OUTPUT_DIRECTORY, is_relative_path};
 use crate::project::{Known, Project};
 use crate::run::job::Job;
 use crate::run::{OUTPUT, cluster_outputs, inputs};
@@ -58,11 +58,19 @@ pub fn check(report: &mut Report<'_>, call: &Call, config: Option<&Config<'_>>) 
                 // On `local` a mount is a symlink, which protects nothing.
                 report.add(
                     Check::ReadOnlyPath,
-                    call.is_sure && !job.is_local(),
+                    call.is_sure && job.has_container(),
                     error.help("write elsewhere, or remove `read-only`"),
                 );
             }
             Some(_) => {}
+            None if job.is_on_hosts() => {
+                if key == OUTPUT_DIRECTORY && is_relative_path(written) {
+                    let error =
+                        error!("`{key}` is in the run's working folder, which the next run on its hosts clears");
+                    let help = "remove it, or give a bucket or a whole path that the hosts have";
+                    report.add(Check::UnmountedPath, saves, error.at(place).help(help));
+                }
+            }
             None if job.is_local()
                 || text::is_below(&path, OUTPUT)
                 || (key != OUTPUT_DIRECTORY && (is_copied || !call.is_first)) => {}

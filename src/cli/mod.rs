@@ -22,6 +22,7 @@ mod graph;
 mod habits;
 mod help;
 mod host;
+mod iap_tunnel;
 mod import;
 mod init;
 mod lock;
@@ -151,6 +152,9 @@ enum Command {
     /// The second half of an `exec` that has no network
     #[command(hide = true)]
     ExecIsolated(exec::Arguments),
+    /// Carry an SSH connection through IAP
+    #[command(hide = true)]
+    IapTunnel(iap_tunnel::Arguments),
 }
 
 impl Command {
@@ -217,6 +221,7 @@ fn dispatch(context: Context<'_>, command: Command) -> Result<ExitCode> {
         Command::Schema => schema::run()?,
         Command::Completions(arguments) => completions::run(&arguments)?,
         Command::Man => man::run()?,
+        Command::IapTunnel(arguments) => return iap_tunnel::run(&context, &arguments),
         Command::ExecIsolated(arguments) => exec::run_isolated(&arguments)?,
     }
     Ok(ExitCode::SUCCESS)

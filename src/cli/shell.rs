@@ -78,7 +78,7 @@ pub fn run(context: &Context<'_>, arguments: &Arguments) -> Result<ExitCode> {
     }
 }
 
-fn print(channel: Channel, bytes: &[u8]) -> Result<()> {
+pub(super) fn print(channel: Channel, bytes: &[u8]) -> Result<()> {
     let is_read = match channel {
         Channel::Output => output::write(bytes)?,
         Channel::Error => std::io::stderr().write_all(bytes).is_ok(),

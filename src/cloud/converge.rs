@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
-use super::part::{Need, Part, Request, Role};
+use super::part::{Condition, Need, Part, Request, Role};
 use super::view::View;
 use super::{controllers, inside};
 use crate::error;
@@ -158,7 +158,12 @@ impl<'a> Convergence<'a> {
                     }
                 }
                 Ok(Sent::Kept) => self.kept.push(task.part.title),
-                Ok(Sent::NotYet(cause)) => waiting_for = Some(cause),
+                Ok(Sent::NotYet(cause)) => {
+                    if task.part.condition == Condition::AwaitsCapacity {
+                        self.progressed = Instant::now();
+                    }
+                    waiting_for = Some(cause);
+                }
                 Err(error) => failures.push(error),
             }
         }
@@ -195,6 +200,11 @@ impl<'a> Convergence<'a> {
             return Ok(Sent::NotYet(error!("{} is {state}", part.title)));
         };
         let action = Action::of(part, request);
+        let is_just_made = self.accepted.get(&part.title).is_some_and(|(sent, _)| part.create.as_ref() == Some(sent));
+        if part.condition == Condition::Failed && is_just_made {
+            let error = Error::new(part.trouble().unwrap_or_else(|| format!("{} has failed", part.title)));
+            return Err(error.help("mend the cause, and run the command again"));
+        }
         // A change may take a moment to show, so it is not sent again at once. One that never shows must not loop.
         if let Some((earlier, when)) = self.accepted.get(&part.title)
             && earlier == request
@@ -298,7 +308,7 @@ fn needs_deleting(part: &Part) -> bool {
 
 fn require_consent(stages: &[Vec<Part>], may_remove: &[String]) -> Result<()> {
     for part in stages.iter().flatten() {
-        if needs_deleting(part) && part.busy.is_none() && !may_remove.contains(&part.title) {
+        if part.needs_consent() && part.can_be_deleted_now() && !may_remove.contains(&part.title) {
             let error = error!("{} would now have to be deleted, which the plan did not say", part.title);
             return Err(error.help("run `mxb plan` again"));
         }
@@ -322,7 +332,7 @@ fn first_to_change(stages: Vec<Vec<Part>>) -> Vec<Task> {
 fn last_to_delete(stages: Vec<Vec<Part>>) -> Vec<Task> {
     let mut tasks = Vec::new();
     for part in super::removable(stages).pop().unwrap_or_default() {
-        let request = if part.busy.is_some() { None } else { part.delete.clone() };
+        let request = if part.can_be_deleted_now() { part.delete.clone() } else { None };
         tasks.push(Task { part, request });
     }
     tasks

@@ -5,9 +5,12 @@ use std::collections::{BTreeMap, HashSet};
 use serde_json::Value;
 
 use super::inside::{self, Reach};
+use super::tpu_vm;
 use super::view::Subject;
 use crate::error::Result;
 use crate::manifest::NodeId;
+use crate::manifest::spec::ClusterSpec;
+use crate::names::accelerator::Accelerator;
 use crate::project::Project;
 use crate::remote::kubernetes::with_query;
 use crate::text;
@@ -23,10 +26,23 @@ fn is_work(pod: &Value) -> bool {
     !is_on_every_node && !namespace.ends_with("-system") && !namespace.starts_with("gke-managed-")
 }
 
+fn amount(spec: &ClusterSpec, accelerator: &Accelerator, hosts: usize) -> String {
+    let chips = hosts * accelerator.chips_per_host as usize;
+    let mut amount = text::count(chips, accelerator.unit());
+    if let Some(price) = spec.price {
+        amount += &format!(", at {:.2} an hour,", price * chips as f64);
+    }
+    amount
+}
+
 /// A sentence about them. Absent if there are none.
 pub fn describe(project: &Project<'_>, id: &NodeId) -> Result<Option<String>> {
     let spec = project.manifest.cluster(id)?;
     let Some(accelerator) = spec.scheduling.accelerator.as_deref() else { return Ok(None) };
+    if spec.tpu_vm().is_some() && tpu_vm::are_running(project, id)? {
+        let amount = amount(spec, accelerator, spec.host_count() as usize);
+        return Ok(Some(format!("{id} is billing for {amount} with or without a run; `mxb destroy {id}` ends that")));
+    }
     if spec.gke.as_ref().is_none_or(|gke| gke.identity.existing) {
         return Ok(None);
     }
@@ -54,11 +70,7 @@ pub fn describe(project: &Project<'_>, id: &NodeId) -> Result<Option<String>> {
     if pools.is_empty() {
         return Ok(None);
     }
-    let chips = pools.values().map(Vec::len).sum::<usize>() * accelerator.chips_per_host as usize;
-    let mut amount = text::count(chips, accelerator.unit());
-    if let Some(price) = spec.price {
-        amount += &format!(", at {:.2} an hour,", price * chips as f64);
-    }
+    let amount = amount(spec, accelerator, pools.values().map(Vec::len).sum());
     let names = text::list(&Vec::from_iter(pools.keys()), 3);
     Ok(Some(format!("{id} is billing for {amount} with nothing on {names}; `mxb destroy {id}` ends that")))
 }

@@ -19,6 +19,7 @@ pub mod queues;
 pub mod readiness;
 mod storage;
 pub mod strays;
+pub mod tpu_vm;
 mod versions;
 pub mod view;
 
@@ -48,6 +49,7 @@ pub fn may_be_cloud(manifest: &Manifest, id: &NodeId) -> bool {
 
 pub fn zone_of<'a>(manifest: &'a Manifest, id: &NodeId) -> Option<&'a str> {
     match &manifest.node(id).spec {
+        Spec::Cluster(spec) if let Some(vm) = spec.tpu_vm() => Some(&vm.zone),
         Spec::Cluster(spec) => spec.gke.as_ref().map(|gke| gke.zone.as_str()),
         Spec::Storage(spec) => spec.managed.as_ref().map(|managed| managed.location.as_str()),
         _ => None,
@@ -61,6 +63,7 @@ pub fn stages(view: &View<'_>, id: &NodeId) -> Result<Vec<Vec<Part>>> {
         Spec::Repository(spec) => storage::repository(view, id, spec),
         Spec::Storage(spec) if let Some(managed) = &spec.managed => storage::stages(view, id, managed),
         Spec::Cluster(spec) if let Some(gke) = &spec.gke => cluster_stages(view, id, spec, gke),
+        Spec::Cluster(spec) if spec.tpu_vm().is_some() => tpu_vm::stages(view, id),
         Spec::Attachment(attachment) if id.kind == Kind::Repository => attachment::of_repository(view, attachment),
         Spec::Attachment(attachment) => attachment::stages(view, attachment),
         Spec::Unset(error) => Err(error.clone()),

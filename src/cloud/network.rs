@@ -6,12 +6,13 @@ use serde_json::{Value, json};
 use super::part::{Owner, Part, Request, Role, UNKNOWN};
 use super::view::{Subject, View, description};
 use crate::error::Result;
-use crate::manifest::spec::{NetworkSpec, Product};
+use crate::manifest::spec::{ClusterSpec, NetworkSpec, Product, TpuVm};
 use crate::manifest::{Kind, Manifest, NodeId};
 use crate::remote::google::Api;
 use crate::text::json::{items, word};
 
 const CONNECTIONS: &str = "services/servicenetworking.googleapis.com/connections";
+const IAP_RANGE: &str = "35.235.240.0/20";
 const DEFAULT_MTU: u64 = 1460;
 const LUSTRE_PORTS: [&str; 2] = ["988", "6988"];
 
@@ -43,7 +44,22 @@ fn needs_peering(manifest: &Manifest, network: &Subject<'_>) -> bool {
 
 fn has_private_nodes(manifest: &Manifest, id: &NodeId) -> bool {
     let clusters = manifest.graph.dependents(id).filter(|other| other.kind == Kind::Cluster);
-    clusters.filter_map(|id| manifest.cluster(id).ok()?.gke.as_ref()).any(|gke| gke.private)
+    let is_private = |spec: &ClusterSpec| {
+        spec.gke.as_ref().is_some_and(|gke| gke.private) || spec.tpu_vm().is_some_and(|vm| vm.private)
+    };
+    clusters.filter_map(|id| manifest.cluster(id).ok()).any(is_private)
+}
+
+/// Lets SSH through to the machines of `cluster`, which have the network tag `tag`. Only a network of `mxb`'s gets that.
+pub fn ssh_firewall(view: &View<'_>, cluster: &Subject<'_>, vm: &TpuVm, tag: &str) -> Result<Vec<Part>> {
+    let Some(id) = &vm.network else { return Ok(Vec::new()) };
+    let network = Network { view, subject: Subject::of(view.project.manifest, id)? };
+    if network.subject.identity.existing {
+        return Ok(Vec::new());
+    }
+    let source = if vm.private { IAP_RANGE } else { "0.0.0.0/0" };
+    let allowed = [json!({ "IPProtocol": "tcp", "ports": ["22"] })];
+    Ok(vec![network.firewall(&format!("{}-ssh", cluster.name), &allowed, vec![source.to_owned()], Some(tag))?])
 }
 
 /// The address of a range such as `10.0.0.0/20`, and how many of its bits are free.
@@ -191,12 +207,16 @@ impl Network<'_> {
         }
         let allowed = ["tcp", "icmp", "udp"].map(|protocol| json!({ "IPProtocol": protocol }));
         let sources = spec.range.iter().chain(&spec.allow_from).cloned().collect();
-        Ok(vec![self.firewall("internal", &allowed, sources)?])
+        Ok(vec![self.firewall("internal", &allowed, sources, None)?])
     }
 
-    fn firewall(&self, purpose: &str, allowed: &[Value], sources: Vec<String>) -> Result<Part> {
+    /// Without a `tag`, it is for every machine.
+    fn firewall(&self, purpose: &str, allowed: &[Value], sources: Vec<String>, tag: Option<&str>) -> Result<Part> {
         let name = format!("{}-{purpose}", self.subject.name);
         let mut body = json!({ "allowed": allowed, "direction": "INGRESS", "sourceRanges": sources });
+        if let Some(tag) = tag {
+            body["targetTags"] = json!([tag]);
+        }
         let mut part = self.member("firewall", "global/firewalls", &name, body.clone())?;
         body["disabled"] = json!(false);
         let patch = Request::google(Api::Compute, Method::PATCH, &part.path, body);
@@ -231,7 +251,7 @@ impl Network<'_> {
             None => UNKNOWN.to_owned(),
         };
         let allowed = LUSTRE_PORTS.map(|port| json!({ "IPProtocol": "tcp", "ports": [port] }));
-        let firewall = self.firewall("lustre", &allowed, vec![source])?;
+        let firewall = self.firewall("lustre", &allowed, vec![source], None)?;
         Ok(vec![range, firewall, connection])
     }
 

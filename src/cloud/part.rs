@@ -91,6 +91,18 @@ pub enum Role {
     Setting,
 }
 
+/// How a part stands with the provider of its machines.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Condition {
+    Sound,
+    /// It may take any time, and can be deleted meanwhile.
+    AwaitsCapacity,
+    /// Its machines were lent, and have been taken back.
+    Spent,
+    /// It never got its machines.
+    Failed,
+}
+
 pub struct Part {
     /// Such as `subnet my-subnet`.
     pub title: String,
@@ -107,6 +119,7 @@ pub struct Part {
     pub is_surplus: bool,
     /// The state in which the server is still at work on it.
     pub busy: Option<String>,
+    pub condition: Condition,
     /// It holds data that `protect` keeps.
     pub is_protected: bool,
     /// Its update takes machines away, or makes them anew.
@@ -172,6 +185,7 @@ impl Part {
             facts: Vec::new(),
             is_surplus: false,
             busy: None,
+            condition: Condition::Sound,
             is_protected: false,
             is_disruptive: false,
             remark: None,
@@ -224,11 +238,12 @@ impl Part {
 
     /// The server's words for one that exists and is not in order.
     pub fn trouble(&self) -> Option<String> {
-        const BAD_STATES: [&str; 5] = ["ERROR", "RUNNING_WITH_ERROR", "DEGRADED", "STOPPED", "SUSPENDED"];
-        let states = ["/status", "/state"].map(|pointer| self.at(pointer));
+        const BAD_STATES: [&str; 6] = ["ERROR", "RUNNING_WITH_ERROR", "DEGRADED", "STOPPED", "SUSPENDED", "FAILED"];
+        let states = ["/status", "/state", "/state/state", "/status/appliedAcceleratorTopologies/0/state"]
+            .map(|pointer| self.at(pointer));
         let state = states.iter().map(word).find(|state| BAD_STATES.contains(state))?;
         let summary = format!("{} is in the state {state}", self.title);
-        for pointer in ["/conditions/0/message", "/statusMessage", "/stateReason"] {
+        for pointer in ["/conditions/0/message", "/statusMessage", "/stateReason", "/state/failedData/error/message"] {
             let message = plain(&self.at(pointer));
             if !message.is_empty() {
                 return Some(format!("{summary}: {message}"));
@@ -253,9 +268,19 @@ impl Part {
         }
     }
 
+    /// Whether applying it deletes something that is still of use.
+    pub fn needs_consent(&self) -> bool {
+        self.need() >= Need::Delete && !matches!(self.condition, Condition::Spent | Condition::Failed)
+    }
+
+    pub fn can_be_deleted_now(&self) -> bool {
+        self.busy.is_none() || self.condition == Condition::AwaitsCapacity
+    }
+
     /// The next request. A replacement is a deletion, after which the resource is found absent.
     pub fn next(&self) -> Option<&Request> {
-        if self.busy.is_some() {
+        let is_deleted = self.need() >= Need::Delete && self.can_be_deleted_now();
+        if self.busy.is_some() && !is_deleted {
             return None;
         }
         match self.need() {

@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 use super::gke::{Cluster, DEFAULT_POOL};
 use super::gpus;
 use super::part::{Fact, Need, Owner, Part, Request, Role, named, without_nulls};
+use super::queues::HEAD_POOL;
 use super::view::{Subject, View, description, is_marked};
 use crate::error::Result;
 use crate::manifest::spec::{Capacity, ClusterSpec, Gke};
@@ -15,6 +16,8 @@ use crate::text::json::{items, word};
 
 /// It says what the capacity is, where the API leaves the field out.
 const CAPACITY_LABEL: &str = "mxb-capacity";
+const HEAD_MACHINE: &str = "n2-standard-64";
+const MOST_HEADS: u32 = 20;
 const SCOPES: [&str; 8] = [
     "cloud-platform",
     "devstorage.full_control",
@@ -120,7 +123,7 @@ pub fn default_body(cluster: &Cluster<'_>) -> Value {
 }
 
 impl Capacity {
-    fn word(&self) -> &'static str {
+    pub(super) fn word(&self) -> &'static str {
         match self {
             Self::OnDemand => "on-demand",
             Self::Spot => "spot",
@@ -249,6 +252,9 @@ pub fn parts(cluster: &Cluster<'_>) -> Vec<Part> {
             parts.push(slice_pool(cluster, &format!("{prefix}{index}"), accelerator, share));
         }
     }
+    if has_heads(cluster) {
+        parts.push(head_pool(cluster));
+    }
     for pool in &mut parts {
         close(cluster, pool);
         pool.is_disruptive |= pool.found.is_some() && cluster.gains_lustre();
@@ -302,6 +308,34 @@ fn default_pool(cluster: &Cluster<'_>) -> Part {
     pool.field("cpu-machine", "/config/machineType", &cluster.gke.cpu_machine, resize);
     pool.owner = Owner::Ours;
     pool.is_disruptive = pool.need() == Need::Update;
+    pool
+}
+
+/// Whether it has the pool for the heads of Pathways. Once made, that stays, since it costs nothing while it is empty.
+pub fn has_heads(cluster: &Cluster<'_>) -> bool {
+    let manifest = cluster.view.project.manifest;
+    let mut runs = manifest.graph.dependents(cluster.subject.id).filter_map(|id| manifest.run(id).ok());
+    let has_tpus = shape(cluster.spec).is_some_and(|(accelerator, ..)| accelerator.hardware == Hardware::Tpu);
+    let exists = named(&cluster.found["nodePools"], HEAD_POOL).is_some_and(|pool| is_marked(manifest, pool));
+    has_tpus && (cluster.gke.pathways || exists || runs.any(|run| run.pathways.is_some()))
+}
+
+fn head_pool(cluster: &Cluster<'_>) -> Part {
+    let mut body = default_body(cluster);
+    body["name"] = json!(HEAD_POOL);
+    body["locations"] = json!([cluster.gke.zone]);
+    body["initialNodeCount"] = json!(0);
+    body["config"]["machineType"] = json!(HEAD_MACHINE);
+    body["config"]["oauthScopes"] = json!(scopes(&SCOPES));
+    body["autoscaling"] = json!({ "enabled": true, "totalMinNodeCount": 0, "totalMaxNodeCount": MOST_HEADS });
+    if cluster.workload_pool().is_some() {
+        body["config"]["workloadMetadataConfig"] = json!({ "mode": "GKE_METADATA" });
+    }
+    let mut pool = pool_part(cluster, HEAD_POOL, &body);
+    // One that XPK or Cluster Toolkit has made serves as it is.
+    pool.owner = Owner::Ours;
+    pool.compare("machine", HEAD_MACHINE, Value::Null, None);
+    pool.replace_if_failed();
     pool
 }
 

@@ -12,6 +12,9 @@ use crate::names::accelerator::Hardware;
 
 pub const XPK_QUEUE: &str = "multislice-queue";
 pub const XPK_ACCOUNT: &str = "xpk-sa";
+/// The pool for the heads of Pathways.
+pub const HEAD_POOL: &str = "cpu-np";
+const HEAD_FLAVOR: &str = "cpu-user";
 const PRIORITIES: [(&str, u32); 5] =
     [("very-low", 100), ("low", 250), ("medium", 500), ("high", 750), ("very-high", 1000)];
 /// The release of XPK whose objects these follow. Another only warns.
@@ -83,23 +86,35 @@ pub fn parts(cluster: &Cluster<'_>) -> Result<Vec<Part>> {
             objects.push((object(KUEUE, "AdmissionCheck", "dws-prov", None, json!({ "spec": check })), Vec::new()));
         }
         let quota = json!([{ "name": resource, "nominalQuota": quantity(u64::from(pools * hosts) * u64::from(each)) }]);
-        let queue = json!({
+        let mut queue = json!({
             "namespaceSelector": {},
             "preemption": { "withinClusterQueue": "LowerPriority", "reclaimWithinCohort": "Never" },
             "resourceGroups": [{ "coveredResources": [resource], "flavors": [{ "name": flavor, "resources": quota }] }],
             "admissionChecksStrategy": is_provisioned.then(|| json!({ "admissionChecks": [{ "name": "dws-prov" }] })),
         });
         let first = "/spec/resourceGroups/0/flavors/0";
-        let fields = vec![
+        let mut fields = vec![
             field("flavor", &format!("{first}/name")),
             field("quota", &format!("{first}/resources/0/nominalQuota")),
             field("check", "/spec/admissionChecksStrategy/admissionChecks/0/name"),
         ];
+        if pools::has_heads(cluster) {
+            let spec = json!({ "spec": { "nodeLabels": { "cloud.google.com/gke-nodepool": HEAD_POOL } } });
+            objects.push((object(KUEUE, "ResourceFlavor", HEAD_FLAVOR, None, spec), Vec::new()));
+            queue["resourceGroups"] = json!([queue["resourceGroups"][0], quota_of_heads()]);
+            fields.push(field("flavor of heads", "/spec/resourceGroups/1/flavors/0/name"));
+        }
         objects.push((object(KUEUE, "ClusterQueue", "cluster-queue", None, json!({ "spec": queue })), fields));
         let local = json!({ "spec": { "clusterQueue": "cluster-queue" } });
         objects.push((object(KUEUE, "LocalQueue", XPK_QUEUE, Some(namespace), local), Vec::new()));
     }
     inside::parts(cluster.view, cluster.subject.id, &objects)
+}
+
+/// XPK's, which admits eight at a time.
+fn quota_of_heads() -> Value {
+    let resources = json!([{ "name": "cpu", "nominalQuota": "480" }, { "name": "memory", "nominalQuota": "2T" }]);
+    json!({ "coveredResources": ["cpu", "memory"], "flavors": [{ "name": HEAD_FLAVOR, "resources": resources }] })
 }
 
 /// As Kubernetes writes it back.

@@ -30,10 +30,15 @@ const READ_ONLY_ROLES: [&str; 4] = [
 /// The nodes' account may be among these, and nothing here can tell.
 const CROWDS: [&str; 5] = ["group:", "domain:", "principalSet:", "allUsers", "allAuthenticatedUsers"];
 /// The collections whose members take a permission to create, by API.
-const CREATIONS: [(Api, &str, &str); 10] = [
+const CREATIONS: [(Api, &str, &str); 15] = [
     (Api::Compute, "networks", "compute.networks.create"),
     (Api::Compute, "routers", "compute.routers.create"),
     (Api::Compute, "resourcePolicies", "compute.resourcePolicies.create"),
+    (Api::Compute, "instances", "compute.instances.create"),
+    (Api::Compute, "instanceTemplates", "compute.instanceTemplates.create"),
+    (Api::Compute, "instanceGroupManagers", "compute.instanceGroupManagers.create"),
+    (Api::Tpu, "queuedResources", "tpu.nodes.create"),
+    (Api::TpuAlpha, "queuedResources", "tpu.nodes.create"),
     (Api::Container, "clusters", "container.clusters.create"),
     (Api::Container, "nodePools", "container.clusters.update"),
     (Api::Lustre, "instances", "lustre.instances.create"),
@@ -76,7 +81,11 @@ pub fn require(findings: Vec<Finding>) -> Result<()> {
 
 /// Whether applying a node makes machines or disks.
 pub fn starts_a_bill(view: &View<'_>, id: &NodeId) -> Result<bool> {
-    Ok(creations(view, id)?.iter().any(|(api, _)| matches!(api, Api::Container | Api::Lustre | Api::File)))
+    let is_billed = |(api, collection): &(Api, String)| match api {
+        Api::Compute => matches!(collection.as_str(), "instances" | "instanceGroupManagers"),
+        _ => matches!(api, Api::Container | Api::Lustre | Api::File | Api::Tpu | Api::TpuAlpha),
+    };
+    Ok(creations(view, id)?.iter().any(is_billed))
 }
 
 /// The API and the collection of each resource that applying a node makes.

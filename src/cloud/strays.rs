@@ -5,10 +5,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::Value;
 
 use super::part::{Owner, plain};
-use super::view::{Subject, View, is_marked};
+use super::tpu_vm::GROUP_LABEL;
+use super::view::{Subject, View, description, is_marked};
 use crate::error;
 use crate::error::{Class, Error, Result};
-use crate::manifest::spec::Spec;
+use crate::manifest::spec::{ClusterSpec, Spec};
 use crate::manifest::{Kind, Manifest, NodeId};
 use crate::remote::google::Api;
 use crate::remote::kubernetes::with_query;
@@ -26,7 +27,21 @@ pub struct Marked {
 /// An API, a collection, the field that holds its items, and what they are.
 type Listing = (Api, String, &'static str, &'static str);
 
-fn listings(project: &str, region: &str) -> Vec<Listing> {
+/// `place` is a region, or the zone of TPU VMs.
+fn listings(project: &str, place: &str) -> Vec<Listing> {
+    let Some((region, _)) = place.rsplit_once('-').filter(|(region, _)| region.contains('-')) else {
+        return listings_of_region(project, place);
+    };
+    let compute = |path: String| format!("projects/{project}/{path}");
+    vec![
+        (Api::Compute, compute(format!("zones/{place}/instances")), "items", "instance"),
+        (Api::Compute, compute(format!("zones/{place}/instanceGroupManagers")), "items", "instance group"),
+        (Api::Compute, compute(format!("regions/{region}/instanceTemplates")), "items", "instance template"),
+        (Api::Tpu, compute(format!("locations/{place}/queuedResources")), "queuedResources", "queued resource"),
+    ]
+}
+
+fn listings_of_region(project: &str, region: &str) -> Vec<Listing> {
     let (compute, located) = (
         |path: &str| format!("projects/{project}/{path}"),
         |path: &str| format!("projects/{project}/locations/{path}"),
@@ -60,6 +75,9 @@ pub fn marked(view: &View<'_>) -> Result<Vec<Marked>> {
         };
         let region = location.unwrap_or("").split('-').take(2).collect::<Vec<_>>().join("-").to_lowercase();
         places.extend((!subject.identity.existing).then(|| (subject.project.to_owned(), region)));
+        if let Some(vm) = manifest.cluster(id).ok().and_then(ClusterSpec::tpu_vm) {
+            places.insert((subject.project.to_owned(), vm.zone.clone()));
+        }
     }
     if places.is_empty() {
         return Ok(Vec::new());
@@ -84,7 +102,14 @@ pub fn marked(view: &View<'_>) -> Result<Vec<Marked>> {
                 let network = network.filter(|_| *api != Api::Compute).and_then(|path| path.rsplit('/').next());
                 Marked { title: format!("{noun} {name}"), address, network: network.map(str::to_owned) }
             };
-            found.extend(items(&current[field]).iter().filter(|resource| is_marked(manifest, resource)).map(describe));
+            // GKE and groups make instances, which go with what has made them.
+            let is_member = |resource: &Value| {
+                *noun == "instance"
+                    && (resource["description"] != description(manifest) || !resource["labels"][GROUP_LABEL].is_null())
+            };
+            let own =
+                items(&current[field]).iter().filter(|resource| is_marked(manifest, resource) && !is_member(resource));
+            found.extend(own.map(describe));
             let next = current["nextPageToken"].as_str().filter(|token| !token.is_empty());
             page = next.map_or(Ok(None), |token| view.get(*api, &with_query(collection, &[("pageToken", token)])));
         }
@@ -117,7 +142,10 @@ impl Strays {
         let manifest = view.project.manifest;
         let offline = View::offline(view.project);
         let nodes = manifest.graph.order().iter().filter(|id| super::may_be_cloud(manifest, id));
-        let stages = nodes.map(|id| super::stages(&offline, id)).collect::<Result<Vec<_>>>();
+        // Slices that a cluster of TPU VMs no longer wants are still its own, and only the cloud tells those.
+        let has_vms = |id| manifest.cluster(id).is_ok_and(|spec| spec.tpu_vm().is_some());
+        let stages =
+            nodes.map(|id| super::stages(if has_vms(id) { view } else { &offline }, id)).collect::<Result<Vec<_>>>();
         let Ok(stages) = stages else { return Self(Vec::new()) };
         let known: BTreeSet<&String> = stages.iter().flatten().flatten().map(|part| &part.path).collect();
         marked.retain(|each| !known.contains(&each.address));

@@ -42,6 +42,7 @@ impl<'a> Subject<'a> {
         let node = manifest.node(id);
         let identity = node.spec.identity().ok_or_else(|| error!("{id} is not in Google Cloud"))?;
         let network = match &node.spec {
+            Spec::Cluster(spec) if let Some(vm) = spec.tpu_vm() => vm.network.as_ref(),
             Spec::Cluster(spec) => spec.gke.as_ref().and_then(|gke| gke.network.as_ref()),
             Spec::Storage(spec) => spec.managed.as_ref().and_then(|managed| managed.network.as_ref()),
             _ => None,
@@ -72,7 +73,12 @@ pub fn description(manifest: &Manifest) -> String {
 }
 
 pub fn is_marked(manifest: &Manifest, resource: &Value) -> bool {
-    let labels = [&resource["labels"], &resource["resourceLabels"], &resource["config"]["resourceLabels"]];
+    let labels = [
+        &resource["labels"],
+        &resource["resourceLabels"],
+        &resource["config"]["resourceLabels"],
+        &resource["tpu"]["nodeSpec"][0]["node"]["labels"],
+    ];
     labels.iter().any(|labels| labels[OWNER_LABEL] == mark(manifest))
         || resource["description"] == description(manifest)
 }

@@ -27,6 +27,8 @@ pub enum Class {
     Damaged,
     /// Something has left the cache, or was removed as damaged. A new plan makes it again.
     Evicted,
+    /// A run has lost one of its hosts, and can start again once that is back.
+    HostLost,
 }
 
 #[derive(Debug, Clone)]

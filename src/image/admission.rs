@@ -8,7 +8,7 @@ use crate::digest::Digest;
 use crate::error;
 use crate::error::place::Place;
 use crate::error::{Error, Result};
-use crate::manifest::spec::{Base, Cluster, Dockerfile, Origin, Spec};
+use crate::manifest::spec::{Base, Dockerfile, Origin, Spec};
 use crate::manifest::{Kind, Manifest, NodeId};
 use crate::project::{Known, Project};
 use crate::reach::real;
@@ -28,7 +28,7 @@ pub struct Taken<'a> {
     place: &'a Place,
 }
 
-/// What an image copies or builds from, and what a run on this machine is pointed at.
+/// What an image copies or builds from, and what a run without a container is pointed at.
 pub fn taken_by<'a>(manifest: &'a Manifest, id: &'a NodeId) -> Vec<Taken<'a>> {
     let node = manifest.node(id);
     let mut taken = Vec::new();
@@ -41,7 +41,7 @@ pub fn taken_by<'a>(manifest: &'a Manifest, id: &'a NodeId) -> Vec<Taken<'a>> {
                 taken.push(Taken { source: &copy.source, from: &copy.from, place: &copy.place });
             }
         }
-        Spec::Run(spec) if *spec.cluster == Cluster::Local => {
+        Spec::Run(spec) if !manifest.has_container(spec) => {
             for source in node.needs.iter().filter(|need| need.kind == Kind::Source) {
                 taken.push(Taken { source, from: "", place: &node.place });
             }
@@ -53,7 +53,8 @@ pub fn taken_by<'a>(manifest: &'a Manifest, id: &'a NodeId) -> Vec<Taken<'a>> {
 
 /// Refuses an image or a run for what it would take. A source that is not known yet is judged when it is applied.
 pub fn require_fit(project: &Project<'_>, id: &NodeId, known: &Known<'_>) -> Result<()> {
-    let mut errors = problems(project, id, known, id.kind == Kind::Image)?;
+    let leaves_machine = id.kind == Kind::Image || project.manifest.run(id).is_ok_and(|run| run.cluster.is_remote());
+    let mut errors = problems(project, id, known, leaves_machine)?;
     errors.extend(pointers_in_wheels(project, id).err());
     Error::all(errors)
 }
@@ -73,7 +74,7 @@ fn problems(project: &Project<'_>, id: &NodeId, known: &Known<'_>, with_secrets:
         }
         let mut found = part.placeholders()?;
         if with_secrets {
-            found.extend(part.secrets("the image")?);
+            found.extend(part.secrets(if id.kind == Kind::Image { "the image" } else { "what the hosts are sent" })?);
         }
         errors.extend(found.into_iter().map(|error| error.at(taken.place)));
     }

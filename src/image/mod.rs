@@ -30,12 +30,14 @@ pub mod sbom;
 mod schedule;
 mod shared;
 pub mod stored;
+mod wheel_layers;
 
 use serde::{Deserialize, Serialize};
 
 pub use assemble::{build, deb_addresses, fetch, lost_base};
 pub use key::{KEY_VERSION, fields, irreproducible};
 pub use schedule::Transfers;
+pub use wheel_layers::wheel_layers;
 
 use crate::digest::Digest;
 use crate::project::Project;

@@ -16,8 +16,9 @@ use super::shared;
 use crate::digest::Digest;
 use crate::error::{Error, Result};
 use crate::lockfile::{CondaPackage, Package};
-use crate::manifest::NodeId;
+use crate::manifest::{Kind, NodeId};
 use crate::python::{Wheels, conda};
+use crate::report::Progress;
 use crate::session::Session;
 use crate::store::Blob;
 use crate::system::mutex::locked;
@@ -60,7 +61,12 @@ impl Schedule<'_> {
 
         let what = format!("{}: {} of {}", self.id, missing.len(), text::count(parts.len(), "layer"));
         let weight = missing.iter().map(|position| parts[*position].weight()).sum();
-        let progress = session.reporter.progress("Building", what, Some(weight));
+        let is_only_looked_up = missing.is_empty() && self.id.kind == Kind::Wheels;
+        let progress = if is_only_looked_up {
+            Progress::hidden()
+        } else {
+            session.reporter.progress("Building", what, Some(weight))
+        };
         let board = Board {
             session,
             parts,

@@ -56,6 +56,9 @@ fn facts(lock: &Lock, other: &Lock) -> Facts {
             );
         }
     }
+    for (image, digest) in &lock.pathways {
+        facts.insert(("pathways".to_owned(), image.clone()), (digest.to_string(), Vec::new()));
+    }
     for (name, image) in &lock.image {
         let node = format!("image.{name}");
         facts.extend(image.base.map(|base| ((node.clone(), "base".to_owned()), (base.to_string(), Vec::new()))));

@@ -84,6 +84,7 @@ pub fn merge([mut ours, theirs]: [Lock; 2], is_current: impl Fn(&Digest) -> bool
     choose(&mut ours.source, theirs.source, |section| is_current(&section.fingerprint));
     choose(&mut ours.data, theirs.data, |section| is_current(&section.fingerprint));
     choose(&mut ours.cluster, theirs.cluster, |section| is_current(&section.fingerprint));
+    choose(&mut ours.pathways, theirs.pathways, |_| true);
     let differing: Vec<String> = ours
         .image
         .iter()

@@ -41,6 +41,9 @@ pub struct Lock {
     pub cluster: BTreeMap<String, LockedCluster>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub data: BTreeMap<String, LockedData>,
+    /// The images of Pathways' servers, by their repository and tag.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub pathways: BTreeMap<String, Digest>,
 }
 
 /// The controllers that are installed in a cluster.
@@ -71,6 +74,7 @@ impl Default for Lock {
             wheels: BTreeMap::new(),
             cluster: BTreeMap::new(),
             data: BTreeMap::new(),
+            pathways: BTreeMap::new(),
         }
     }
 }

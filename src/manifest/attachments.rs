@@ -24,6 +24,7 @@ impl Spec {
             Self::Network(spec) => Some(&spec.identity),
             Self::Repository(spec) => Some(&spec.identity),
             Self::Storage(spec) => spec.managed.as_ref().map(|managed| &managed.identity),
+            Self::Cluster(spec) if let Some(vm) = spec.tpu_vm() => Some(&vm.identity),
             Self::Cluster(spec) => spec.gke.as_ref().map(|gke| &gke.identity),
             _ => None,
         }
@@ -55,6 +56,15 @@ pub fn complete(nodes: &mut Nodes, is_named: bool, errors: &mut Vec<Error>) {
             && let Some(gke) = &cluster.gke
         {
             errors.extend(gke_rules::faults(nodes, cluster, gke).into_iter().map(|error| error.at(&node.place)));
+        }
+        if let Spec::Cluster(cluster) = &node.spec
+            && let Some(vm) = cluster.tpu_vm()
+            && let Some(Node { id, spec: Spec::Network(network), .. }) =
+                vm.network.as_ref().and_then(|id| nodes.get(id))
+            && network.region != vm.region()
+        {
+            let error = error!("the zone {} is not in {}, the region of {id}", vm.zone, network.region);
+            errors.push(error.at(&node.place).help("correct one of the two"));
         }
     }
     for node in nodes.values_mut() {
@@ -101,6 +111,9 @@ pub fn attach(nodes: &mut Nodes) {
     for node in nodes.values() {
         let Spec::Run(run) = &node.spec else { continue };
         let Cluster::Declared(cluster) = &*run.cluster else { continue };
+        if matches!(nodes.get(cluster), Some(Node { spec: Spec::Cluster(spec), .. }) if spec.hosts.is_some()) {
+            continue;
+        }
         let mut used = Vec::new();
         for mount in run.mounts.values() {
             if let Some(storage) = mount.storage() {

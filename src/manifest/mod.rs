@@ -323,6 +323,15 @@ impl Manifest {
     spec_accessor!(compile, Compile, Compile);
     spec_accessor!(run, Run, RunSpec);
 
+    /// Whether a run sees its image's files, and not those of the machine that it is on.
+    pub fn has_container(&self, run: &RunSpec) -> bool {
+        match &*run.cluster {
+            Cluster::Local => false,
+            Cluster::Docker => true,
+            Cluster::Declared(id) => !self.contains(id) || !self.cluster(id).is_ok_and(|spec| spec.hosts.is_some()),
+        }
+    }
+
     pub fn is_always(&self, id: &NodeId) -> bool {
         self.nodes.get(id).is_some_and(|node| matches!(&node.spec, Spec::Run(run) if run.always))
     }

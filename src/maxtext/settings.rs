@@ -61,6 +61,18 @@ pub struct Implied<'a> {
     pub hardware: Hardware,
     pub hosts: u32,
     pub is_on_cluster: bool,
+    pub pathways: Option<Pathways>,
+    /// In place of the trainer.
+    pub module: Option<&'a str>,
+}
+
+/// At `1`, the workers of Pathways write checkpoints themselves.
+pub const PERSISTENCE: &str = "ENABLE_PATHWAYS_PERSISTENCE";
+
+pub struct Pathways {
+    pub is_elastic: bool,
+    pub has_persistence: bool,
+    pub chips_per_host: u32,
 }
 
 impl Implied<'_> {
@@ -96,6 +108,19 @@ pub fn arguments(
     };
     if let Some(hardware) = implied.hardware() {
         imply(HARDWARE, hardware);
+    }
+    if let Some(pathways) = &implied.pathways {
+        imply("enable_single_controller", "true");
+        if pathways.is_elastic {
+            imply("elastic_enabled", "true");
+        }
+        if pathways.has_persistence {
+            imply("checkpoint_storage_use_ocdbt", "false");
+            imply("checkpoint_storage_use_zarr3", "false");
+        }
+        if implied.module.is_some_and(|module| module.ends_with(".train_rl")) {
+            imply("chips_per_vm", &pathways.chips_per_host.to_string());
+        }
     }
     imply(RUN_NAME, &implied.run_name());
     imply(OUTPUT_DIRECTORY, implied.output);

@@ -352,6 +352,23 @@ impl FromStr for Accelerator {
 }
 
 impl Accelerator {
+    /// Such as `v6e`.
+    pub fn family(&self) -> &str {
+        self.name.split('-').next().unwrap_or_default()
+    }
+
+    /// The same chips, spread over another number of machines. Absent if they cannot be.
+    pub fn on_hosts(&self, hosts: u32) -> Option<Self> {
+        let chips = self.chips_per_host * self.hosts;
+        if hosts == self.hosts {
+            return Some(self.clone());
+        }
+        // Eight chips of a flat grid also come as one machine.
+        let (stem, _) = self.machine_type.rsplit_once('-')?;
+        let is_one_machine = hosts == 1 && chips == 8 && matches!(self.family(), "v6e" | "v5litepod");
+        is_one_machine.then(|| Self { hosts, chips_per_host: 8, machine_type: format!("{stem}-8t"), ..self.clone() })
+    }
+
     /// The workload policy that XPK makes for it.
     pub fn policy_name(&self) -> Option<String> {
         if !self.has_policy {
@@ -363,7 +380,7 @@ impl Accelerator {
 
     /// The memory of one TPU device, as Google publishes it. The compiler keeps a little of it for itself.
     pub fn hbm_bytes(&self) -> Option<u64> {
-        let gib = match self.name.split('-').next()? {
+        let gib = match self.family() {
             "v5litepod" => 16,
             "v4" | "v6e" => 32,
             "v5p" => 95,

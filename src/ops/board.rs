@@ -172,7 +172,7 @@ fn in_output(job: &Job<'_>, record: &Record, inner: Option<&str>) -> Result<Fold
     match location {
         Location::Here(path) => Ok(Folder::Here(job.manifest.folder.join(path))),
         Location::Bucket { .. } => Ok(Folder::Url(location.to_string())),
-        Location::Storage { .. } => Err(error!("only its cluster's pods can read {location}")
+        Location::Storage { .. } | Location::Host { .. } => Err(error!("only its cluster can read {location}")
             .help(format!("copy it with `mxb outputs {id} --to DIR`, and run `tensorboard --logdir DIR`"))),
     }
 }

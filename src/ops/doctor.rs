@@ -13,12 +13,14 @@ use crate::cloud::view::{Subject, View};
 use crate::error::Result;
 use crate::image;
 use crate::lockfile::Lock;
-use crate::manifest::spec::{Base, Spec};
+use crate::manifest::spec::{Base, Cluster, Spec};
 use crate::manifest::{Kind, NodeId};
 use crate::project::{Project, Workspace};
 use crate::remote::google::{Api, Google};
+use crate::run::attempts::Attempts;
+use crate::run::backend::Connection;
 use crate::text::json::{items, word};
-use crate::{cloud, data, error, lock};
+use crate::{cloud, data, error, lock, text};
 
 pub fn examine(workspace: &Workspace<'_>, targets: &[String]) -> Result<Vec<Finding>> {
     let manifest = workspace.manifest;
@@ -117,7 +119,16 @@ fn service_state(google: &Google<'_>, project: &str, api: Api) -> Result<String>
     Ok(if is_enabled { "enabled" } else { "off; apply enables it" }.to_owned())
 }
 
-fn cluster_state(project: &Project<'_>, id: &NodeId) -> Result<String> {
+fn cluster_state<'a>(project: &'a Project<'a>, id: &'a NodeId) -> Result<String> {
+    if project.manifest.cluster(id)?.hosts.is_some() {
+        let cluster = Cluster::Declared(id.clone());
+        let backend = match Attempts::new(project).connect(id, &cluster)? {
+            Connection::NotCreated => return Ok("not created yet".to_owned()),
+            connection => connection.require(&cluster)?,
+        };
+        backend.reach_hosts()?;
+        return Ok(format!("answers at {}", text::list(&backend.target(), 4)));
+    }
     match inside::reach(project, id)? {
         Reach::Ready(client) => {
             client.get(&format!("{}?limit=1", client.path("v1", "configmaps")))?;
@@ -137,7 +148,7 @@ fn data_state(project: &Project<'_>, id: &NodeId) -> Result<String> {
 
 fn needs_docker(project: &Project<'_>, id: &NodeId) -> bool {
     match &project.manifest.node(id).spec {
-        Spec::Run(run) => run.cluster.uses_containers() && !run.cluster.is_remote(),
+        Spec::Run(run) => *run.cluster == Cluster::Docker,
         Spec::Image(image) => {
             let is_built_there = image::irreproducible(project, id).is_ok_and(|parts| !parts.is_empty());
             is_built_there

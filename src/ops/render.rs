@@ -32,7 +32,7 @@ pub fn render(workspace: &Workspace<'_>, targets: &[String], locked: bool) -> Re
 }
 
 fn is_on_kubernetes(manifest: &Manifest, id: &NodeId) -> bool {
-    Job::of(manifest, id).is_ok_and(|job| job.cluster.is_some())
+    Job::of(manifest, id).is_ok_and(|job| job.is_on_kubernetes())
 }
 
 /// Those of `resources` and what they need, each once.
@@ -66,8 +66,9 @@ fn run_objects(workspace: &Workspace<'_>, selection: &Selection, locked: bool) -
         let job = Job::of(manifest, id)?;
         let inputs = step.ok().filter(|step| step.has_all_inputs).map(|step| step.inputs);
         objects.extend(kubernetes::render(&project, &job, known, inputs.as_ref()).context(|| id)?);
-        let image = job.image()?;
-        if known.require(image).is_err() {
+        if let Some(image) = &job.spec.image
+            && known.require(image).is_err()
+        {
             reporter.warn(format!("the digest of {image} is known after `mxb apply {image}`"));
         }
         Ok(())

@@ -80,7 +80,7 @@ impl<'a> Ledgers<'a> {
             project.session.reporter.warn(error);
             return Ok(Use::Needed);
         }
-        if ledger.is_none() && matches!(location, Location::Storage { .. }) {
+        if ledger.is_none() && matches!(location, Location::Storage { .. } | Location::Host { .. }) {
             return Ok(Use::Needed);
         }
         let writes = |other: &Record| other.output.as_ref().is_some_and(|output| output.location == *location);

@@ -29,6 +29,8 @@ pub enum Location {
     Bucket { bucket: String, prefix: String },
     /// On a volume that only a cluster's pods can reach.
     Storage { cluster: String, claim: String, path: String },
+    /// On a cluster's first host. The folder is absolute, or from the home folder.
+    Host { cluster: String, folder: String, path: String },
 }
 
 impl Location {
@@ -42,6 +44,9 @@ impl Location {
             Self::Storage { cluster, claim, path } => {
                 Self::Storage { cluster: cluster.clone(), claim: claim.clone(), path: format!("{path}/{inner}") }
             }
+            Self::Host { cluster, folder, path } => {
+                Self::Host { cluster: cluster.clone(), folder: folder.clone(), path: format!("{path}/{inner}") }
+            }
         }
     }
 
@@ -49,7 +54,7 @@ impl Location {
     pub fn remote_path(&self) -> Option<&str> {
         match self {
             Self::Here(_) => None,
-            Self::Bucket { prefix: path, .. } | Self::Storage { path, .. } => Some(path),
+            Self::Bucket { prefix: path, .. } | Self::Storage { path, .. } | Self::Host { path, .. } => Some(path),
         }
     }
 
@@ -58,7 +63,8 @@ impl Location {
         match (self, other) {
             (Self::Here(own), Self::Here(other)) => other.starts_with(own),
             (Self::Bucket { bucket: own, prefix: outer }, Self::Bucket { bucket: other, prefix: inner })
-            | (Self::Storage { claim: own, path: outer, .. }, Self::Storage { claim: other, path: inner, .. }) => {
+            | (Self::Storage { claim: own, path: outer, .. }, Self::Storage { claim: other, path: inner, .. })
+            | (Self::Host { folder: own, path: outer, .. }, Self::Host { folder: other, path: inner, .. }) => {
                 own == other && Path::new(inner).starts_with(outer)
             }
             _ => false,
@@ -76,6 +82,7 @@ impl Display for Location {
             Self::Here(folder) => write!(out, "{}", folder.display()),
             Self::Bucket { bucket, prefix } => write!(out, "gs://{bucket}/{prefix}"),
             Self::Storage { claim, path, .. } => write!(out, "{claim}:/{path}"),
+            Self::Host { cluster, folder, path } => write!(out, "{cluster}:{folder}/{path}"),
         }
     }
 }

@@ -1,8 +1,8 @@
 //! Where a node's work goes, as far as the machine's own settings decide that: the kubeconfig, gcloud's project, Docker.
 
 use super::{Planner, Step, Work};
-use crate::cloud::inside;
 use crate::cloud::view::Subject;
+use crate::cloud::{self, inside};
 use crate::image::publish;
 use crate::manifest::NodeId;
 use crate::manifest::spec::Spec;
@@ -34,7 +34,7 @@ pub fn of(planner: &Planner<'_>, step: &Step) -> Vec<String> {
         },
         Spec::Cluster(cluster) => {
             let mut places = in_google_cloud(project, &step.id);
-            places.extend(cluster.gke.as_ref().map(|gke| gke.zone.clone()));
+            places.extend(cloud::zone_of(project.manifest, &step.id).map(str::to_owned));
             places.extend(cluster.namespace.clone());
             places
         }

@@ -62,7 +62,7 @@ pub fn plan(view: &View<'_>, id: &NodeId) -> Result<Step> {
         for fact in part.facts.iter().filter(|fact| !fact.wanted.is_null()) {
             step.fields.set(label_of(part, fact), plain(&fact.wanted));
         }
-        if part.need() >= Need::Delete || part.is_disruptive {
+        if part.needs_consent() || part.is_disruptive {
             deletes.push(part.title.clone());
         }
         if let Some(trouble) = part.trouble() {
@@ -161,7 +161,7 @@ fn outputs_of(view: &View<'_>, id: &NodeId, stages: &[Vec<Part>]) -> Result<Outp
     let resources = stages.iter().flatten().map(|part| part.title.clone()).collect();
     let mount_point = stages.iter().flatten().find_map(|part| part.at("/mountPoint").as_str().map(str::to_owned));
     let mut server = None;
-    if id.kind == Kind::Cluster {
+    if view.project.manifest.cluster(id).is_ok_and(|spec| spec.hosts.is_none()) {
         server = inside::connect_in(view, view.project, id)?.map(|client| client.server().to_owned());
     }
     Ok(Outputs { values: Values::Resource { resources, mount_point, server }, ..Outputs::of_name(id) })

@@ -9,14 +9,14 @@ use crate::image::publish;
 use crate::manifest::NodeId;
 use crate::output::Location;
 use crate::project::{Known, Project};
-use crate::run::backend::{Backend, Connection, Decision, Next, Question};
+use crate::run::backend::{Backend, Connection, Decision, Next, Question, ssh};
 use crate::run::cost::Cost;
 use crate::run::history::History;
 use crate::run::job::Job;
 use crate::run::outputs::{self, Folders, Loss, Standing};
 use crate::run::phase::Phase;
 use crate::run::record::{Record, State};
-use crate::run::{cluster_outputs, data, inputs, key, own_checkpoints, verdict};
+use crate::run::{cluster_outputs, data, inputs, key, own_checkpoints, pathways, verdict};
 
 /// A step with the run's key, and no work.
 pub fn keyed(project: &Project<'_>, job: &Job<'_>, known: &mut Known<'_>) -> Result<Step> {
@@ -306,8 +306,15 @@ fn settle<'a>(planner: &Planner<'a>, job: &Job<'a>, step: &mut Step, mut record:
 
 /// What the manifest alone can tell.
 fn require_startable(project: &Project<'_>, job: &Job<'_>) -> Result<()> {
-    if !job.spec.cluster.uses_containers() {
+    pathways::require(job)?;
+    if job.is_on_hosts() {
+        ssh::require_startable(job)?;
+    }
+    if !job.has_container() {
         return job.permit_on_host();
+    }
+    if job.spec.is_headless() {
+        return Ok(());
     }
     let image = job.image()?;
     if job.spec.cluster.is_remote() {

@@ -9,4 +9,5 @@ pub mod http;
 pub mod hub;
 pub mod kubernetes;
 pub mod registry;
+pub mod ssh;
 mod upload;

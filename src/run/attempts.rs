@@ -190,7 +190,7 @@ impl<'a> Attempts<'a> {
         let manifest = self.project.manifest;
         for id in manifest.graph.dependents(used).filter(|id| id.kind == Kind::Run) {
             let Some(own) = History::of(manifest, id).last()? else { continue };
-            if !own.is_running() || !own.place().uses_containers() {
+            if !own.is_running() || own.place() == Cluster::Local {
                 continue;
             }
             // Nothing can be cancelled there, and it must not be kept billing for that.

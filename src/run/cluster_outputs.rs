@@ -16,11 +16,13 @@ const STAGED: &str = ".inputs";
 const JAX_CACHE: &str = ".jax-cache";
 /// `MXB_OUTPUT_DIR` where its files would be lost. Not even root can write there, and the error then names the cause.
 pub const NO_FOLDER: &str = "/dev/null/this-cluster-keeps-no-outputs";
+/// The address of an output folder that is in a bucket.
+pub const ADDRESS_VARIABLE: &str = "MXB_OUTPUT_URL";
 /// What a run calls its output folder.
 const FOLDER_NAMES: [&str; 2] = ["MXB_OUTPUT_DIR", OUTPUT];
 
 /// A project's name is any text, and its folder's has to be plain.
-fn project_folder(manifest: &Manifest) -> String {
+pub fn project_folder(manifest: &Manifest) -> String {
     let is_plain = |c: char| c.is_ascii_alphanumeric() || c == '-' || c == '_';
     let plain = manifest.name.replace(|c| !is_plain(c), "-");
     if plain == manifest.name && !plain.is_empty() {
@@ -38,6 +40,9 @@ pub fn root(manifest: &Manifest, cluster: &Cluster) -> Result<Option<Location>> 
         OutputsPlace::Bucket(address) => {
             let prefix = if address.prefix.is_empty() { path } else { format!("{}/{path}", address.prefix) };
             return Ok(Some(Location::Bucket { bucket: address.bucket.clone(), prefix }));
+        }
+        OutputsPlace::Folder(folder) => {
+            return Ok(Some(Location::Host { cluster: id.name.to_string(), folder: folder.clone(), path }));
         }
         OutputsPlace::Storage(storage) => storage,
     };
@@ -61,7 +66,9 @@ pub fn staged(root: &Location, digest: &Digest) -> Location {
 /// Another path in the same bucket or storage.
 fn with_path(location: &Location, change: impl FnOnce(&str) -> String) -> Location {
     let mut other = location.clone();
-    if let Location::Bucket { prefix: path, .. } | Location::Storage { path, .. } = &mut other {
+    if let Location::Bucket { prefix: path, .. } | Location::Storage { path, .. } | Location::Host { path, .. } =
+        &mut other
+    {
         *path = change(path);
     }
     other
@@ -104,7 +111,7 @@ pub fn is_in_reach(location: &Location, cluster: &Cluster) -> bool {
     match location {
         Location::Here(_) => false,
         Location::Bucket { .. } => true,
-        Location::Storage { cluster: own, .. } => Cluster::named(own) == *cluster,
+        Location::Storage { cluster: own, .. } | Location::Host { cluster: own, .. } => Cluster::named(own) == *cluster,
     }
 }
 
@@ -138,6 +145,12 @@ pub fn texts(spec: &RunSpec) -> Vec<&String> {
 
 pub fn name_output_folder(texts: &[&String]) -> bool {
     texts.iter().any(|text| FOLDER_NAMES.iter().any(|name| text.contains(name)))
+}
+
+/// This goes by the manifest, since the command that stands in for a finished training needs no folder.
+pub fn needs_output_folder(job: &Job<'_>) -> bool {
+    let spec = job.manifest.run(job.id).unwrap_or(job.spec);
+    !commands(spec).is_empty() || !spec.fixed_outputs().is_empty() || name_output_folder(&texts(spec))
 }
 
 /// Whether a run's output folder would end with its pods, and nobody has said that it is only scratch space.
@@ -183,8 +196,8 @@ pub fn require(job: &Job<'_>) -> Result<()> {
     }
     let cause = match (need(job), far_producer(job)?) {
         (Some(need), _) => need.to_owned(),
-        (None, Some(producer)) => format!("it reads the output of {producer}"),
-        (None, None) => return Ok(()),
+        (None, Some(producer)) if !job.is_on_hosts() => format!("it reads the output of {producer}"),
+        (None, _) => return Ok(()),
     };
     Err(error!("{cause}, and `{}` keeps no outputs", **cluster).at(&cluster.place).help(help(cluster)))
 }

@@ -7,6 +7,7 @@ use crate::error::Result;
 use crate::image::copies;
 use crate::project::{Known, Project};
 
+#[derive(Default)]
 pub struct Container {
     /// Empty if the program is started without a shell.
     pub relay: Vec<String>,

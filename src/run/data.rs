@@ -19,13 +19,19 @@ fn referred<'a>(project: &'a Project<'a>, job: &Job<'a>) -> Result<Vec<Data<'a>>
     ids.filter(|id| id.kind == Kind::Data).map(|id| project.data(id)).collect()
 }
 
+/// Hosts need no route to the hub, so they are sent its files.
+fn is_fetched_here(job: &Job<'_>, id: &NodeId) -> bool {
+    let is_on_hub = || job.manifest.data(id).is_ok_and(|spec| matches!(*spec.origin, DataOrigin::Hub { .. }));
+    job.cluster.is_none() || (job.is_on_hosts() && is_on_hub())
+}
+
 /// Whether `fetch` and `bundle` take data for `nodes`. They leave it out if some of those use it, and none opens it on
 /// this machine.
 pub fn is_wanted_here(manifest: &Manifest, nodes: &[NodeId], id: &NodeId) -> bool {
     let selected: HashSet<&NodeId> = nodes.iter().collect();
     let users: Vec<&NodeId> = manifest.graph.dependents(id).filter(|other| selected.contains(other)).collect();
     let opens_it_here =
-        |user: &&NodeId| manifest.run(user).is_ok_and(|run| run.refers_to(id) && !run.cluster.is_remote());
+        |user: &&NodeId| Job::of(manifest, user).is_ok_and(|job| job.spec.refers_to(id) && is_fetched_here(&job, id));
     users.is_empty() || users.iter().any(opens_it_here)
 }
 
@@ -33,7 +39,7 @@ pub fn is_wanted_here(manifest: &Manifest, nodes: &[NodeId], id: &NodeId) -> boo
 pub fn remarks<'a>(project: &'a Project<'a>, job: &Job<'a>) -> Result<Vec<String>> {
     let mut remarks = Vec::new();
     for data in referred(project, job)? {
-        if !job.spec.cluster.is_remote() {
+        if is_fetched_here(job, data.id) {
             if let (files @ 1.., bytes) = data.missing() {
                 remarks.push(format!(
                     "downloads {} of {} ({})",
@@ -66,7 +72,7 @@ impl<'a> Provided<'a> {
         for (reference, read) in job.spec.references.iter().zip(reads.iter_mut()) {
             let Read::Data { digest, .. } = *read else { continue };
             let data = project.data(&reference.node)?;
-            if !job.spec.cluster.is_remote() {
+            if is_fetched_here(job, data.id) {
                 let cached = data.fetch()?;
                 *read = Read::Folder { location: Location::Here(cached.folder.clone()), digest };
                 this.copies.push((data, cached));

@@ -6,7 +6,7 @@ use super::secret_file;
 use crate::error;
 use crate::error::Result;
 use crate::error::place::Placed;
-use crate::manifest::spec::{Base, Cluster, ClusterSpec, ImageSpec, LocalSecret, Mount, RunSpec, Scheduling};
+use crate::manifest::spec::{Base, Cluster, ClusterSpec, ImageSpec, LocalSecret, Mount, Pathways, RunSpec, Scheduling};
 use crate::manifest::{Manifest, NodeId};
 use crate::maxtext::settings;
 use crate::names::accelerator::{Accelerator, Hardware};
@@ -30,14 +30,19 @@ pub struct Job<'a> {
 
 /// What stands behind a mount on the job's cluster.
 pub enum Origin<'a> {
-    Path { written: &'a str, full: PathBuf },
+    Path {
+        written: &'a str,
+        full: PathBuf,
+    },
     Volume(&'a str),
     Claim(&'a str),
+    /// A folder that every host has.
+    OnHosts(&'a str),
 }
 
 impl Origin<'_> {
     pub fn name(&self) -> &str {
-        let (Self::Path { written: name, .. } | Self::Volume(name) | Self::Claim(name)) = self;
+        let (Self::Path { written: name, .. } | Self::Volume(name) | Self::Claim(name) | Self::OnHosts(name)) = self;
         name
     }
 }
@@ -46,13 +51,22 @@ impl<'a> Job<'a> {
     pub fn of(manifest: &'a Manifest, id: &'a NodeId) -> Result<Self> {
         let spec = manifest.run(id)?;
         let cluster = if let Cluster::Declared(id) = &*spec.cluster { Some(manifest.cluster(id)?) } else { None };
-        let scheduling = cluster.map(|cluster| spec.scheduling.over(&cluster.scheduling)).unwrap_or_default();
+        let mut processes = 1;
+        let mut scheduling = Scheduling::default();
+        match cluster {
+            Some(cluster) if cluster.hosts.is_some() => {
+                scheduling = spec.scheduling.on_hosts(&cluster.scheduling);
+                processes = cluster.host_count();
+            }
+            Some(cluster) => scheduling = spec.scheduling.over(&cluster.scheduling),
+            None => {}
+        }
         let slices = scheduling.slices.unwrap_or(1);
         let (slices, hosts_per_slice) = match scheduling.accelerator.as_deref() {
             // Machines with GPUs form one group, however many there are.
             Some(accelerator) if accelerator.hardware == Hardware::Gpu => (1, slices),
             Some(accelerator) => (slices, accelerator.hosts),
-            None => (slices, spec.processes),
+            None => (slices, spec.processes.unwrap_or(processes)),
         };
         let images = spec.image.as_ref().map(|image| manifest.image_stack(image)).transpose()?.unwrap_or_default();
         Ok(Self { manifest, id, spec, cluster, scheduling, images, slices, hosts_per_slice })
@@ -68,6 +82,16 @@ impl<'a> Job<'a> {
 
     pub fn hosts(&self) -> u32 {
         self.slices * self.hosts_per_slice
+    }
+
+    /// How many copies of its program there are. With Pathways, the hosts run none.
+    pub fn programs(&self) -> u32 {
+        if self.pathways().is_some() { 1 } else { self.hosts() }
+    }
+
+    /// Absent but on Kubernetes. Elsewhere each host has a controller of its own.
+    pub fn pathways(&self) -> Option<&'a Placed<Pathways>> {
+        self.spec.pathways.as_ref().filter(|_| self.is_on_kubernetes())
     }
 
     pub fn accelerator(&self) -> Option<&Accelerator> {
@@ -100,7 +124,21 @@ impl<'a> Job<'a> {
     }
 
     pub fn is_local(&self) -> bool {
-        !self.spec.cluster.uses_containers()
+        *self.spec.cluster == Cluster::Local
+    }
+
+    /// Whether it runs on machines that `mxb` logs in to.
+    pub fn is_on_hosts(&self) -> bool {
+        self.cluster.is_some_and(|cluster| cluster.hosts.is_some())
+    }
+
+    pub fn is_on_kubernetes(&self) -> bool {
+        self.cluster.is_some() && !self.is_on_hosts()
+    }
+
+    /// Without one, it starts beside the manifest or a copy of that folder, and sees its machine's files.
+    pub fn has_container(&self) -> bool {
+        !self.is_local() && !self.is_on_hosts()
     }
 
     /// Fails if a recipe has written any of it, and may not run as the user.
@@ -123,10 +161,12 @@ impl<'a> Job<'a> {
 
     /// Where it starts in its image. Absent if the base decides that, or it starts beside the manifest.
     pub fn workdir(&self) -> Option<String> {
-        let own = self.images.iter().rev().find_map(|image| image.workdir.as_deref()).filter(|_| !self.is_local());
+        let own = self.images.iter().rev().find_map(|image| image.workdir.as_deref()).filter(|_| self.has_container());
         match self.spec.workdir.as_deref() {
             Some(folder) if folder.starts_with('/') => Some(folder.clone()),
-            Some(folder) if !self.is_local() => Some(format!("{}/{folder}", own.unwrap_or("").trim_end_matches('/'))),
+            Some(folder) if self.has_container() => {
+                Some(format!("{}/{folder}", own.unwrap_or("").trim_end_matches('/')))
+            }
             _ => own.map(str::to_owned),
         }
     }
@@ -156,6 +196,7 @@ impl<'a> Job<'a> {
     pub fn hardware(&self) -> Hardware {
         let asked = self.spec.maxtext().find_map(|call| call.settings.get(settings::HARDWARE)).map(String::as_str);
         match asked.or(self.variable("JAX_PLATFORMS")).and_then(|list| list.split([',', '_']).next()) {
+            _ if self.pathways().is_some() => Hardware::Tpu,
             Some("tpu") => Hardware::Tpu,
             Some("gpu" | "cuda" | "rocm") => Hardware::Gpu,
             Some("cpu") => Hardware::Cpu,
@@ -176,6 +217,10 @@ impl<'a> Job<'a> {
         let (origin, keys) = match *self.spec.cluster {
             Cluster::Local => (path, "`path`"),
             Cluster::Docker => (volume.volume.as_deref().map(Origin::Volume).or(path), "`path` or `volume`"),
+            Cluster::Declared(_) if self.is_on_hosts() => {
+                let written = volume.path.as_ref().map(|(written, _)| written.as_str());
+                (written.filter(|path| path.starts_with('/')).map(Origin::OnHosts), "whole `path` that every host has")
+            }
             Cluster::Declared(_) => (volume.claim.as_deref().map(Origin::Claim), "`claim`"),
         };
         origin.ok_or_else(|| {
@@ -195,7 +240,7 @@ impl<'a> Job<'a> {
     pub fn secrets(&self, host: &Host) -> Result<Vec<(&'a str, Secret)>> {
         let mut secrets = Vec::new();
         for (name, origin) in &self.spec.secrets {
-            if self.cluster.is_some() && origin.in_cluster.is_some() {
+            if self.is_on_kubernetes() && origin.in_cluster.is_some() {
                 continue;
             }
             let secret = match &origin.here {
@@ -215,6 +260,9 @@ impl<'a> Job<'a> {
     /// What it holds while it runs, such as `512 chips: 2 slices of v6e-256, on 128 hosts`.
     pub fn demand(&self) -> String {
         let hosts = text::count(self.hosts() as usize, "host");
+        if self.is_on_hosts() && self.accelerator().is_none() {
+            return hosts;
+        }
         let Some(accelerator) = self.accelerator() else { return format!("{hosts} without an accelerator") };
         let (name, slices) = (&accelerator.device_type, text::count(self.slices as usize, "slice"));
         let count = |noun| text::count(self.chips() as usize, noun);

@@ -1,7 +1,7 @@
 //! Everything that makes a run a different run. A setting at its default adds no field, so a new setting reruns nothing.
 
 use super::job::Job;
-use super::{inputs, maxtext, reads};
+use super::{inputs, maxtext, pathways, reads};
 use crate::digest::Fields;
 use crate::error::Result;
 use crate::manifest::spec::{Cluster, Program, RunStep};
@@ -58,6 +58,7 @@ pub fn fields(project: &Project<'_>, job: &Job<'_>, known: &mut Known<'_>) -> Re
     if let Some(image) = &spec.image {
         known.add(&mut fields, &image.to_string(), image);
     }
+    pathways::add_to_key(&mut fields, project, job, known)?;
     fields.set_list("outputs", spec.fixed_outputs().iter().map(|path| &path.value));
     reads::add_to_key(&mut fields, job, known)?;
     inputs::require_ordered(job)?;
@@ -74,7 +75,7 @@ fn checkout_of_commands(project: &Project<'_>, job: &Job<'_>, known: &Known<'_>)
     if let Some(folder) = maxtext::copied_checkout(project, job, known) {
         return Some(folder);
     }
-    if !job.is_local() || job.variable("PYTHONPATH").is_some() {
+    if job.has_container() || job.variable("PYTHONPATH").is_some() {
         return None;
     }
     maxtext::needed_checkout(project, job, known).map(ToString::to_string)

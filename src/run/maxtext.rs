@@ -6,6 +6,7 @@ use super::OUTPUT;
 use super::environment::Environment;
 use super::job::Job;
 use super::launch::Call;
+use super::path_map::{self, PathMap};
 use super::variables::Variables;
 use crate::error;
 use crate::error::Result;
@@ -17,30 +18,48 @@ use crate::maxtext::layout::{self, Choice, Layout, Trainer};
 use crate::maxtext::settings::{self, Implied};
 use crate::project::{Known, Project};
 
+/// What a call without a container finds around it.
+pub struct Surroundings<'a> {
+    /// Absent if MaxText is to be looked for when it starts.
+    pub layout: Option<&'a Layout>,
+    pub mapped: &'a PathMap,
+    pub folder: &'a Path,
+    pub variables: &'a Variables,
+    pub exists: &'a dyn Fn(&Path) -> bool,
+}
+
 /// The command line of a call on this machine.
 pub fn on_host(job: &Job<'_>, call: &MaxText, environment: &Environment, output: &Path) -> Result<Call> {
     let Some(layout) = environment.maxtext() else {
         return Err(error!("MaxText is in neither the wheels nor the sources of this run")
             .help("add \"maxtext[tpu]\" to `requirements`, or copy a MaxText checkout into the image"));
     };
+    let Environment { mapped, folder, variables, .. } = environment;
+    let around = Surroundings { layout: Some(&layout), mapped, folder, variables, exists: &Path::exists };
+    without_container(job, call, &around, &output.display().to_string())
+}
 
+pub fn without_container(job: &Job<'_>, call: &MaxText, around: &Surroundings<'_>, output: &str) -> Result<Call> {
     let mut variables = Variables::new();
     // This keeps a folder named `maxtext` beside the manifest from shadowing the locked one.
-    if layout.is_module && !environment.variables.contains_key("PYTHONSAFEPATH") {
+    if around.layout.is_some_and(|layout| layout.is_module) && !around.variables.contains_key("PYTHONSAFEPATH") {
         variables.insert("PYTHONSAFEPATH".to_owned(), "1".to_owned());
     }
 
     let mut call = call.clone();
     for value in call.settings.values_mut() {
-        *value = environment.translate(value);
+        *value = path_map::translate(around.mapped, value);
     }
-    make_absolute(&mut call, &environment.folder);
+    make_absolute(&mut call, around.folder);
     if let Some(config) = &mut call.config {
-        config.value = config_on_host(&config.value, environment, &layout);
+        config.value = find_config(&config.value, around);
     }
     let mut arguments = vec!["python".to_owned()];
-    arguments.extend(layout.start(choice_of(&call))?);
-    arguments.extend(settings_of(job, &call, &output.display().to_string()));
+    match around.layout {
+        Some(layout) => arguments.extend(layout.start(choice_of(&call))?),
+        None => arguments.extend(layout::start_unseen(choice_of(&call))),
+    }
+    arguments.extend(settings_of(job, &call, output));
     Ok(Call { arguments, variables })
 }
 
@@ -55,15 +74,15 @@ fn make_absolute(call: &mut MaxText, folder: &Path) {
     }
 }
 
-fn config_on_host(written: &str, environment: &Environment, layout: &Layout) -> String {
-    let config = environment.translate(written);
-    if environment.folder.join(&config).exists() {
+fn find_config(written: &str, around: &Surroundings<'_>) -> String {
+    let config = path_map::translate(around.mapped, written);
+    if (around.exists)(&around.folder.join(&config)) {
         return config;
     }
     // A config that is named as from the image's working folder is inside the checkout.
-    for folder in Path::new(&layout.root).ancestors().take(2) {
+    for folder in around.layout.iter().flat_map(|layout| Path::new(&layout.root).ancestors().take(2)) {
         let path = folder.join(&config);
-        if path.exists() {
+        if (around.exists)(&path) {
             return path.display().to_string();
         }
     }
@@ -188,7 +207,13 @@ fn settings_of(job: &Job<'_>, call: &MaxText, output: &str) -> Vec<String> {
         output,
         hardware: job.hardware(),
         hosts: job.hosts(),
-        is_on_cluster: job.cluster.is_some(),
+        is_on_cluster: job.is_on_kubernetes(),
+        pathways: job.pathways().map(|pathways| settings::Pathways {
+            is_elastic: pathways.elastic_slices > 0,
+            has_persistence: job.variable(settings::PERSISTENCE) == Some("1"),
+            chips_per_host: job.accelerator().map_or(0, |accelerator| accelerator.chips_per_host),
+        }),
+        module: call.module.as_deref().map(String::as_str),
     };
     settings::arguments(&call.settings, &implied, |name| job.variable(name).is_some())
 }

@@ -105,7 +105,7 @@ fn fetch(folders: &Folders<'_>, folder: &Location, wanted: Option<Digest>) -> Re
             Err(error!("it is larger than {}", text::size(text::MAX_TEXT_BYTES)))
         }
         (Some(_), Location::Here(path)) => parse(&read_bytes(&folders.project.manifest.folder.join(path))?),
-        (Some(_), Location::Bucket { .. } | Location::Storage { .. }) => {
+        (Some(_), Location::Bucket { .. } | Location::Storage { .. } | Location::Host { .. }) => {
             let scratch = tempfile::TempDir::with_prefix("mxb-")?;
             let copy = scratch.path().join(METRICS);
             folders.copy(&file, &copy)?;

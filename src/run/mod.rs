@@ -29,6 +29,8 @@ pub mod output_folder;
 pub mod outputs;
 pub mod own_checkpoints;
 pub mod pace;
+mod path_map;
+pub mod pathways;
 pub mod phase;
 pub mod queue;
 pub mod reads;

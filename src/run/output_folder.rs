@@ -84,6 +84,8 @@ pub fn fetched_root(manifest: &Manifest) -> PathBuf {
 pub fn local_path(manifest: &Manifest, location: &Location, digest: &Digest) -> PathBuf {
     match location {
         Location::Here(folder) => manifest.folder.join(folder),
-        Location::Bucket { .. } | Location::Storage { .. } => fetched_root(manifest).join(digest.short()),
+        Location::Bucket { .. } | Location::Storage { .. } | Location::Host { .. } => {
+            fetched_root(manifest).join(digest.short())
+        }
     }
 }

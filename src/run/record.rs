@@ -13,7 +13,7 @@ use super::metrics::Summary;
 use super::usage::{Held, Usage};
 use crate::digest::{Digest, Fields};
 use crate::error;
-use crate::error::{Error, Result};
+use crate::error::{Class, Error, Result};
 use crate::manifest::spec::Cluster;
 use crate::manifest::{Manifest, NodeId};
 use crate::output::{Location, Output};
@@ -116,12 +116,15 @@ pub struct Stage {
     pub started: Timestamp,
 }
 
-/// An attempt's JobSet or Job.
+/// An attempt's JobSet or Job, or its processes on hosts.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub struct Workload {
     pub name: String,
     pub is_jobset: bool,
+    /// Its host 0 is then the head, and the workers follow.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_pathways: bool,
     /// Tells this cluster and namespace from any other.
     pub site: Digest,
     /// Counts the attempts at these inputs, from any machine.
@@ -171,7 +174,7 @@ impl Record {
             cluster: job.spec.cluster.to_string(),
             manifest: None,
             workload: None,
-            hosts: job.hosts(),
+            hosts: job.hosts() + u32::from(job.pathways().is_some()),
             user: project.session.host.variable("USER").map(str::to_owned),
             account: None,
             lock,
@@ -276,7 +279,10 @@ impl Record {
     pub fn failure(&self, id: &NodeId) -> Option<Error> {
         match self.state {
             State::Running | State::Succeeded => None,
-            State::Interrupted => Some(Error::interrupted()),
+            State::Interrupted => Some(match &self.reason {
+                Some(reason) => Error::new(reason).help("the next `mxb apply` starts it again").class(Class::HostLost),
+                None => Error::interrupted(),
+            }),
             State::Cancelled => {
                 let fate = self.reason.as_deref().unwrap_or("cancelled");
                 Some(error!("it was {fate}").help("the next `mxb apply` starts it again"))

@@ -6,9 +6,13 @@ use super::job::Job;
 use crate::maxtext::hosts;
 pub use crate::maxtext::hosts::Seat;
 use crate::names::accelerator::Hardware;
+use crate::system::chips;
 
 pub type Variables = BTreeMap<String, String>;
 
+/// The variables of its machine that a run without a container keeps.
+pub const KEPT: &[&str] =
+    &["PATH", "HOME", "USER", "LOGNAME", "LANG", "LC_ALL", "TERM", "TZ", "TMPDIR", "CUDA_VISIBLE_DEVICES"];
 pub const DEBUG_LOGS: [(&str, &str); 4] = [
     ("TPU_STDERR_LOG_LEVEL", "0"),
     ("TPU_MIN_LOG_LEVEL", "0"),
@@ -17,8 +21,9 @@ pub const DEBUG_LOGS: [(&str, &str); 4] = [
 ];
 /// jaxlib aborts at these, wherever it runs.
 const LIBTPU_ONLY: [&str; 5] = ["--xla_tpu_", "--xla_sc_", "--xla_jf_", "--megascale_", "--2a886c8_"];
+pub const DUMP: &str = "--xla_dump_";
 /// These are for jaxlib, also beside a TPU.
-const JAXLIB_ONLY: [&str; 4] = ["--xla_gpu_", "--xla_cpu_", "--xla_dump_", "--xla_force_host_"];
+const JAXLIB_ONLY: [&str; 4] = ["--xla_gpu_", "--xla_cpu_", DUMP, "--xla_force_host_"];
 
 fn is_among(flag: &str, prefixes: &[&str]) -> bool {
     prefixes.iter().any(|prefix| flag.starts_with(prefix))
@@ -30,6 +35,11 @@ pub fn is_for_libtpu(flag: &str) -> bool {
 
 pub fn is_for_jaxlib(flag: &str) -> bool {
     is_among(flag, &JAXLIB_ONLY)
+}
+
+/// With Pathways, it is the proxy that compiles for the TPUs, and so dumps.
+pub fn is_for_client(flag: &str) -> bool {
+    is_for_jaxlib(flag) && !flag.starts_with(DUMP)
 }
 
 pub fn is_for_gpus(flag: &str) -> bool {
@@ -47,9 +57,13 @@ pub fn of_settings(job: &Job<'_>) -> Variables {
         }
     }
     let is_for_tpu = has_tpu_flags(job);
-    let flags = job.spec.xla_flags.iter().map(|flag| flag.as_str());
+    let mut flags: Vec<&str> = job.spec.xla_flags.iter().map(|flag| flag.as_str()).collect();
+    if job.pathways().is_some() {
+        // The servers get the others.
+        flags.retain(|flag| is_for_client(flag));
+    }
     let (libtpu, jaxlib): (Vec<&str>, Vec<&str>) =
-        flags.partition(|flag| is_for_libtpu(flag) || (is_for_tpu && !is_for_jaxlib(flag)));
+        flags.into_iter().partition(|flag| is_for_libtpu(flag) || (is_for_tpu && !is_for_jaxlib(flag)));
     for (name, flags) in [("LIBTPU_INIT_ARGS", libtpu), ("XLA_FLAGS", jaxlib)] {
         if !flags.is_empty() {
             let words: Vec<&str> = job.variable(name).into_iter().chain(flags).collect();
@@ -68,6 +82,7 @@ fn has_tpu_flags(job: &Job<'_>) -> bool {
             let accelerator = job.accelerator().or(job.spec.scheduling.accelerator.as_deref());
             accelerator.is_some_and(|accelerator| accelerator.hardware == Hardware::Tpu)
                 || job.spec.xla_flags.iter().any(|flag| is_for_libtpu(flag))
+                || (job.is_local() && job.variable("JAX_PLATFORMS") != Some("cpu") && chips::has_tpu())
         }
     }
 }
@@ -79,6 +94,17 @@ pub fn of_host(job: &Job<'_>, seat: &Seat<'_>) -> Variables {
         if !job.spec.env.contains_key(name) {
             variables.insert(name.to_owned(), value);
         }
+    }
+    variables
+}
+
+/// What joins several slices of TPUs. Each slice's own hosts meet without help.
+pub fn of_slices(job: &Job<'_>, slice: &str, coordinator: &str) -> Variables {
+    let mut variables = Variables::new();
+    if job.slices > 1 {
+        variables.insert("MEGASCALE_COORDINATOR_ADDRESS".to_owned(), coordinator.to_owned());
+        variables.insert("MEGASCALE_NUM_SLICES".to_owned(), job.slices.to_string());
+        variables.insert("MEGASCALE_SLICE_ID".to_owned(), slice.to_owned());
     }
     variables
 }

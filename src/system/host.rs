@@ -1,6 +1,8 @@
 //! The machine that `mxb` runs on. Its environment is read once, at the edge, and passed down.
 
 use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::Read;
 use std::path::PathBuf;
 use std::process::Command;
 
@@ -68,6 +70,13 @@ impl Host {
     pub fn config_folder(&self) -> Option<PathBuf> {
         self.variable("XDG_CONFIG_HOME").map(PathBuf::from).or_else(|| Some(self.home.as_ref()?.join(".config")))
     }
+}
+
+/// 32 hex digits, for what nobody else has to find, or may guess.
+pub fn random_name() -> Result<String> {
+    let mut bytes = [0; 16];
+    File::open("/dev/urandom")?.read_exact(&mut bytes)?;
+    Ok(hex::encode(bytes))
 }
 
 /// A name as part of an environment variable: `my-index` becomes `MY_INDEX`.

@@ -1,5 +1,6 @@
 //! The machine: its environment, its processes and its threads.
 
+pub mod chips;
 pub mod host;
 pub mod mutex;
 pub mod pool;

@@ -11,7 +11,8 @@ NUMBER = "123456789012"
 PAGE = 2
 ALWAYS_ON = ("serviceusage", "cloudresourcemanager")
 KINDS = "networks|firewalls|addresses|subnetworks|resourcePolicies|routers|clusters|nodePools|instances|repositories"
-LISTS = rf".*/({KINDS}|serviceAccounts)|b"
+LISTS = rf".*/({KINDS}|serviceAccounts|instanceTemplates|instanceGroupManagers|queuedResources)|b"
+NAME_PARAMETERS = ("instanceId", "repositoryId", "queuedResourceId")
 VERSIONS = ["1.34.1-gke.1829001", "1.34.10-gke.5", "1.35.2-gke.7", "1.35.4-gke.9", "1.36.2-gke.1368000"]
 DEFAULT_ACCOUNT = f"serviceAccount:{NUMBER}-compute@developer.gserviceaccount.com"
 
@@ -232,7 +233,8 @@ class Cloud:
             thing["name"] = f"{body['accountId']}@my-project.iam.gserviceaccount.com"
         if "cluster" in body:
             self.vet_cluster(thing)
-        path = f"{collection}/{query.get('instanceId') or query.get('repositoryId') or thing['name']}"
+        given = [name for parameter, name in query.items() if parameter in NAME_PARAMETERS]
+        path = f"{collection}/{given[0] if given else thing['name']}"
         if (api, path) in self.things:
             raise Refusal(409, f"The resource '{path}' already exists", "alreadyExists")
         self.require_idle(api, path)

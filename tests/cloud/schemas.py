@@ -15,8 +15,7 @@ TYPES = {"string": str, "boolean": bool, "integer": int, "number": (int, float),
 
 
 @functools.cache
-def load(api):
-    version = "v3" if api == "cloudresourcemanager" else "v1"
+def load(api, version):
     document, methods = json.loads((DOCUMENTS / f"{api}.{version}.json").read_text()), []
 
     def walk(resource):
@@ -74,7 +73,7 @@ def faults(api, verb, path, query, body):
     """What is wrong with a request. `path` is below the API's host."""
     if api == "lustre":
         return lustre_faults(verb, path, query, body)
-    document, methods = load(api)
+    document, methods = load(api, re.search(r"\bv\d\w*", path)[0])
     method = next((each for pattern, each in methods if each["httpMethod"] == verb and pattern.fullmatch(path)), None)
     if method is None:
         return ["there is no such method"]

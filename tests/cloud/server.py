@@ -16,9 +16,12 @@ from pathlib import Path
 from urllib.parse import parse_qsl, urlsplit
 
 import schemas
-from resources import Cloud, Refusal
+from iap import tunnel
+from machines import CloudWithMachines
+from resources import Refusal
 
 APIS = "compute container lustre file storage artifactregistry serviceusage servicenetworking cloudresourcemanager iam"
+APIS += " tpu oslogin oauth2"
 # The rig's Kubernetes takes this one too, as GKE takes Google's.
 TOKEN = "admin-token"
 HAS_REAL_CONTROLLERS = os.path.isdir(os.environ.get("RELEASES", ""))
@@ -59,7 +62,7 @@ class Server(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), Handler)
         authority = base64.b64encode(Path(os.environ["KUBECONFIG"]).with_name("ca.crt").read_bytes()).decode()
         self.address, self.lock = f"http://127.0.0.1:{self.server_port}", threading.Lock()
-        self.cloud = Cloud(
+        self.cloud = CloudWithMachines(
             self.address, {"endpoint": "10.77.0.1:6443", "masterAuth": {"clusterCaCertificate": authority}}
         )
         self.latency, self.token, self.grants, self.tail = 0, TOKEN, [], b""
@@ -78,10 +81,15 @@ class Server(ThreadingHTTPServer):
 
     def variables(self):
         ending = {"compute": "compute/v1/", "storage": "storage/v1/"}
-        return {"CLOUDSDK_AUTH_ACCESS_TOKEN": TOKEN, "MXB_RELEASE_MIRROR": f"{self.address}/releases"} | {
-            f"CLOUDSDK_API_ENDPOINT_OVERRIDES_{api.upper()}": f"{self.address}/{api}/{ending.get(api, '')}"
-            for api in APIS.split()
-        }
+        own = {"MXB_RELEASE_MIRROR": f"{self.address}/releases", "MXB_IAP_ENDPOINT": f"{self.address}/iap"}
+        return (
+            {"CLOUDSDK_AUTH_ACCESS_TOKEN": TOKEN}
+            | own
+            | {
+                f"CLOUDSDK_API_ENDPOINT_OVERRIDES_{api.upper()}": f"{self.address}/{api}/{ending.get(api, '')}"
+                for api in APIS.split()
+            }
+        )
 
     def answer(self, request):
         api, verb, path = request["api"], request["method"], request["path"][1:]
@@ -92,8 +100,8 @@ class Server(ThreadingHTTPServer):
             raise Refusal(400, self.faults[-1])
         self.requests.append(request)
         self.before(request)
-        answer = self.cloud.answer(api, verb, re.sub(r"^(\w+/)??v\d/", "", path), request["query"], request["body"])
-        if verb != "GET" and not path.endswith((":testIamPermissions", ":getIamPolicy")):
+        answer = self.cloud.answer(api, verb, re.sub(r"^(\w+/)??v\d\w*/", "", path), request["query"], request["body"])
+        if verb != "GET" and not path.endswith((":testIamPermissions", ":getIamPolicy", ":getGuestAttributes")):
             self.changes.append(request)
             self.after(request)
         return answer
@@ -106,6 +114,8 @@ class Handler(BaseHTTPRequestHandler):
         url, raw = urlsplit(self.path), self.rfile.read(int(self.headers.get("Content-Length", 0)))
         _, api, path = url.path.split("/", 2)
         time.sleep(self.server.latency)
+        if api == "iap":
+            return tunnel(self, dict(parse_qsl(url.query)))
         with self.server.lock:
             code, body = self.route(api, path, dict(parse_qsl(url.query)), raw)
             body = body if isinstance(body, bytes) else json.dumps(body).encode()
@@ -121,7 +131,7 @@ class Handler(BaseHTTPRequestHandler):
         # XPK looks for its dashboards.
         if api == "monitoring":
             return 200, {}
-        if api == "oauth2":
+        if api == "oauth2" and not path.endswith("userinfo"):
             self.server.grants.append(raw.decode())
             return 200, {"access_token": self.server.token, "expires_in": 3600, "token_type": "Bearer"}
         request = {"api": api, "method": self.command, "path": f"/{path}", "query": query, "headers": self.headers}

@@ -9,7 +9,7 @@ from test_guide import flat
 OF_CLUSTER = "--cluster=c --location=us-central1"
 
 
-class BesideGcloud(Case):
+class WithGcloud(Case):
     def sent_by_gcloud(self, command):
         """Its first change, which is refused, so that the next command finds the same."""
         sent = []
@@ -35,6 +35,8 @@ class BesideGcloud(Case):
                 self.assertTrue(fields)
                 self.assertEqual(fields, {name: theirs.get(name) for name in fields}, theirs)
 
+
+class BesideGcloud(WithGcloud):
     def test_they_agree(self):
         self.addCleanup(kubectl, "delete", "resourceclaimtemplate", "default-rdma", "--ignore-not-found")
         self.reserve("r")

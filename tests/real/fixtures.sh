@@ -98,3 +98,15 @@ make_pair() {
   printf '[cluster.rig]\nkind = "kubernetes"\naccelerator = "v6e-8"\n' >>maxtext.toml
   boxed "$MXB" apply --locked image.cpu
 }
+
+# Three machines to log in to.
+make_hosts() {
+  need servers
+  for number in 1 2 3; do "$RIG/host-up.sh" "$number"; done
+}
+
+# A manifest with nothing but a Python, and its lock. The cache has all that it needs.
+make_bare_python() {
+  printf '[project]\nname = "rig"\n[wheels.py]\npython = "3.12"\n' >maxtext.toml
+  "$MXB" fetch
+}

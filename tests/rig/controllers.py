@@ -62,9 +62,12 @@ def template_of(jobset):
 
 
 def chips(jobset):
-    (replicated,) = jobset["spec"]["replicatedJobs"]
-    limits = template_of(jobset)["spec"]["containers"][0].get("resources", {}).get("limits", {})
-    return int(limits.get(TPU, 0)) * replicated["replicas"] * replicated["template"]["spec"]["parallelism"]
+    total = 0
+    for replicated in jobset["spec"]["replicatedJobs"]:
+        job = replicated["template"]["spec"]
+        limits = job["template"]["spec"]["containers"][0].get("resources", {}).get("limits", {})
+        total += int(limits.get(TPU, 0)) * replicated["replicas"] * job["parallelism"]
+    return total
 
 
 def admit(jobsets):
@@ -117,8 +120,8 @@ def admit(jobsets):
         call("PATCH", f"{QUEUE}/status", {"status": {"flavorsReservation": reserved}})
 
 
-def start(jobset, restarts):
-    name, (replicated,) = name_of(jobset), jobset["spec"]["replicatedJobs"]
+def start(jobset, replicated, restarts):
+    name = name_of(jobset)
     service = {"clusterIP": "None", "publishNotReadyAddresses": True, "selector": {KEY + "jobset-name": name}}
     call("POST", "/api/v1/namespaces/default/services", {"metadata": owned(jobset, name, {}), "spec": service})
     for index in range(replicated["replicas"]):
@@ -126,8 +129,11 @@ def start(jobset, restarts):
             "jobset-name": name,
             "replicatedjob-name": replicated["name"],
             "job-index": index,
+            "replicatedjob-replicas": replicated["replicas"],
             "restart-attempt": restarts,
         }
+        if coordinator := jobset["spec"].get("coordinator"):
+            marks["coordinator"] = f"{name}-{coordinator['replicatedJob']}-0-0.{name}"
         marks = {KEY + key: str(value) for key, value in marks.items()}
         spec = copy.deepcopy(replicated["template"]["spec"])
         spec["template"]["spec"]["subdomain"] = name
@@ -152,8 +158,33 @@ def action_for(policy, failures):
     return "RestartJobSet"
 
 
+def of_kind(jobs, name):
+    return [job for job in jobs if job["metadata"]["labels"][KEY + "replicatedjob-name"] == name]
+
+
+def counts_of(replicated, jobs):
+    own = of_kind(jobs, replicated["name"])
+    ready = sum(job["status"].get("ready", 0) == job["spec"]["parallelism"] for job in own)
+    succeeded = sum(bool(holding(job, "Complete")) for job in own)
+    counts = {"ready": ready, "active": len(own) - succeeded, "succeeded": succeeded}
+    return {"name": replicated["name"], "failed": 0, "suspended": 0} | counts
+
+
+def next_to_start(kinds, jobs):
+    """Each kind starts when those before it are ready."""
+    for replicated in kinds:
+        counts = counts_of(replicated, jobs)
+        if counts["active"] + counts["succeeded"] < replicated["replicas"]:
+            return replicated
+        if counts["ready"] + counts["succeeded"] < replicated["replicas"]:
+            return None
+    return None
+
+
 def reconcile(jobset, jobs):
-    (replicated,), policy = jobset["spec"]["replicatedJobs"], jobset["spec"]["failurePolicy"]
+    kinds, policy = jobset["spec"]["replicatedJobs"], jobset["spec"]["failurePolicy"]
+    targets = jobset["spec"].get("successPolicy", {}).get("targetReplicatedJobs")
+    deciding = [kind for kind in kinds if not targets or kind["name"] in targets]
     restarts, status = jobset.get("status", {}).get("restarts", 0), {}
     stale = [
         job
@@ -175,14 +206,12 @@ def reconcile(jobset, jobs):
             reason = "FailJobSetFailurePolicyAction" if action == "FailJobSet" else "ReachedMaxRestarts"
             status = {"terminalState": "Failed", "conditions": [condition("Failed", True, reason, "jobset failed")]}
             delete(job for job in jobs if not holding(job, "Failed") and not holding(job, "Complete"))
-    elif len(jobs) < replicated["replicas"]:
-        start(jobset, restarts)
-    elif all(holding(job, "Complete") for job in jobs):
+    elif all(counts_of(kind, jobs)["succeeded"] == kind["replicas"] for kind in deciding):
         status = {"terminalState": "Completed", "conditions": [condition("Completed", True, "AllJobsCompleted")]}
-    ready = sum(job["status"].get("ready", 0) == job["spec"]["parallelism"] for job in jobs)
-    counts = [
-        {"name": replicated["name"], "ready": ready, "active": len(jobs), "succeeded": 0, "failed": 0, "suspended": 0}
-    ]
+        delete(job for job in jobs if not holding(job, "Complete"))
+    elif replicated := next_to_start(kinds, jobs):
+        start(jobset, replicated, restarts)
+    counts = [counts_of(kind, jobs) for kind in kinds]
     if status or counts != jobset.get("status", {}).get("replicatedJobsStatus"):
         call("PATCH", f"{JOBSETS}/{name_of(jobset)}/status", {"status": status | {"replicatedJobsStatus": counts}})
 

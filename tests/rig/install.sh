@@ -6,7 +6,7 @@ set -euo pipefail
 
 packages=(
   apache2-utils catatonit containerd containernetworking-plugins curl docker-registry docker.io iproute2 iptables jq libxml2-utils
-  mmdebstrap ninja-build openssl procps runc time tini umoci zstd
+  mmdebstrap ninja-build openssh-client openssh-server openssl procps rsync runc time tini umoci zstd
   "$@"
 )
 

@@ -27,6 +27,8 @@ export KUBECONFIG=$STATE/docker/k8s/kubeconfig KUBECACHEDIR=$STATE/docker/k8s/ca
 # An emulator of Cloud Storage, for STORAGE_EMULATOR_HOST. See gcs-up.sh.
 export GCS_ADDRESS=10.77.0.2:9023
 export GCS_EMULATOR=http://$GCS_ADDRESS
+# What ssh needs to reach the hosts of host-up.sh.
+export SSH_CONFIG=$STATE/docker/ssh/config
 # Files of other projects that tests compare with: schemas/, gcloud-requests/ and reference/accelerators.csv.
 export MXB_REFERENCE=${MXB_REFERENCE:-$REPOSITORY/../shared}
 
@@ -99,6 +101,17 @@ rig_docker() {
 
 rig_kubectl() {
   in_box docker kubectl "$@"
+}
+
+# host_disk N: where this machine sees the host's /var/lib, which holds its home.
+host_disk() {
+  echo "$STATE/host$1/fs/var/lib"
+}
+
+# power N on|off|wipe
+power() {
+  echo "$2" >"$STATE/host$1/button"
+  read -r <"$STATE/host$1/done"
 }
 
 # stand_in_up: plays JobSet and Kueue, unless the real ones do.

@@ -1,5 +1,7 @@
 //! What the nodes in Google Cloud say. Names go into addresses, so each is held to its alphabet here.
 
+use std::time::Duration;
+
 use indexmap::IndexMap;
 use jiff::Timestamp;
 use semver::Version;
@@ -9,12 +11,14 @@ use crate::error::Error;
 use crate::error::place::Placed;
 use crate::manifest::id::{Kind, NodeId};
 use crate::manifest::reader::{Item, Reader};
+use crate::names::accelerator::Accelerator;
 
 const JOBSET: Version = Version::new(0, 10, 1);
 const KUEUE: Version = Version::new(0, 17, 1);
 const RESERVATION_MARKS: &str = "-/.:";
 const LONGEST_LABEL: usize = 63;
 const REGIONAL_TIERS: [&str; 2] = ["REGIONAL", "ENTERPRISE"];
+const LONGEST_LEASE: Duration = Duration::from_hours(7 * 24);
 const LONGEST_FREEZE_DAYS: u64 = 90;
 
 /// What every resource has.
@@ -92,6 +96,29 @@ pub struct Gke {
     pub exclusions: IndexMap<String, Exclusion>,
     pub jobset: Version,
     pub kueue: Version,
+    /// Whether it has the pool for the heads of Pathways even while no run asks for that.
+    pub pathways: bool,
+}
+
+#[derive(Debug, Clone)]
+pub struct TpuVm {
+    pub identity: Identity,
+    pub zone: String,
+    pub network: Option<NodeId>,
+    /// Never [`Capacity::Reservations`].
+    pub capacity: Capacity,
+    /// How long flex-start lends it.
+    pub lease: Duration,
+    /// Its hosts have no external address, and are reached through IAP.
+    pub private: bool,
+    pub os_login: bool,
+    /// It is a queued resource of the Cloud TPU API, and not machines of Compute Engine.
+    pub is_queued: bool,
+    /// A boot image of Compute Engine, or a runtime version of the Cloud TPU API.
+    pub image: Option<String>,
+    pub disk_gib: Option<u32>,
+    /// If absent, the project's account for Compute Engine.
+    pub service_account: Option<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -119,7 +146,7 @@ pub enum NodeAccount {
 pub struct Exclusion {
     /// If absent, when it is first applied.
     pub start: Option<Timestamp>,
-    pub length: std::time::Duration,
+    pub length: Duration,
     pub scope: String,
 }
 
@@ -335,12 +362,62 @@ impl Gke {
             exclusions: reader.named("exclusions", |name, item| Some((name.value, exclusion(item)?))),
             jobset: release("jobset-version", JOBSET),
             kueue: release("kueue-version", KUEUE),
+            pathways: reader.flag("pathways", false),
             zone: place(reader, "zone")?,
         })
     }
 
     pub fn region(&self) -> &str {
         region_of(&self.zone)
+    }
+}
+
+impl TpuVm {
+    /// `accelerator` is absent if that could not be read.
+    pub(super) fn read(reader: &Reader<'_>, accelerator: Option<&Accelerator>) -> Option<Self> {
+        const ACCOUNT: &str = "trainer@my-project.iam.gserviceaccount.com";
+        let network = reader.get("network").and_then(|item| item.reference(Kind::Network));
+        let family = accelerator.map_or("", Accelerator::family);
+        let needs_queue = matches!(family, "v4" | "v5litepod");
+        let this = Self {
+            identity: Identity::read_with_labels(reader, network.as_ref()),
+            network,
+            capacity: reader.get("capacity").and_then(capacity).unwrap_or(Capacity::OnDemand),
+            lease: reader.get("lease").and_then(Item::duration).unwrap_or(LONGEST_LEASE),
+            private: reader.flag("private", false),
+            os_login: reader.flag("os-login", false),
+            is_queued: reader.flag("queued-resource", needs_queue),
+            image: reader.get("boot-image").and_then(|item| word(item, "-./_", "v2-alpha-tpuv6e")),
+            disk_gib: reader.get("disk-gib").and_then(|item| item.number(10..=65_536)),
+            service_account: reader.get("service-account").and_then(|item| word(item, "-.@_", ACCOUNT)),
+            zone: place(reader, "zone")?,
+        };
+        let error = if this.identity.existing {
+            error!("TPU VMs that exist are hosts like any other").help("declare them with `kind = \"ssh\"`")
+        } else if needs_queue && !this.is_queued {
+            error!("Compute Engine has no {family}").help("remove `queued-resource = false`")
+        } else if family.starts_with("tpu7") && this.is_queued {
+            error!("there are no queued resources of {family}").help("remove `queued-resource`")
+        } else if matches!(this.capacity, Capacity::Reservations(_)) {
+            error!("TPU VMs come from one reservation").help("write `capacity = { reservation = \"NAME\" }`")
+        } else if family == "v4" && this.capacity == Capacity::FlexStart {
+            error!("Google does not offer v4 with flex-start").help("choose another `capacity`")
+        } else if this.lease > LONGEST_LEASE {
+            error!("flex-start lends machines for at most 7 days").help("shorten `lease`")
+        } else {
+            return Some(this);
+        };
+        reader.report(error);
+        None
+    }
+
+    pub fn region(&self) -> &str {
+        region_of(&self.zone)
+    }
+
+    /// Whether Google may take its machines away.
+    pub fn is_preemptible(&self) -> bool {
+        matches!(self.capacity, Capacity::Spot | Capacity::FlexStart)
     }
 }
 

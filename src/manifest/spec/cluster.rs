@@ -3,12 +3,13 @@ use std::path::PathBuf;
 
 use indexmap::IndexMap;
 
-use super::cloud::Gke;
+use super::cloud::{Gke, TpuVm};
+use super::hosts::{self, Hosts, Machines};
 use crate::error;
 use crate::error::place::Placed;
 use crate::manifest::id::{Kind, NodeId};
 use crate::manifest::reader::{Item, Reader};
-use crate::names::accelerator::Accelerator;
+use crate::names::accelerator::{Accelerator, Hardware};
 use crate::remote::google::BucketAddress;
 
 const MOST_SLICES: u32 = 10_000;
@@ -21,7 +22,7 @@ pub enum Cluster {
     Declared(NodeId),
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Default)]
 pub struct ClusterSpec {
     pub kubeconfig: Option<PathBuf>,
     pub context: Option<String>,
@@ -34,8 +35,10 @@ pub struct ClusterSpec {
     pub price: Option<f64>,
     /// The defaults of its runs.
     pub scheduling: Scheduling,
-    /// Absent for a cluster that a kubeconfig leads to.
+    /// Absent for any other kind.
     pub gke: Option<Gke>,
+    /// Absent for Kubernetes.
+    pub hosts: Option<Hosts>,
 }
 
 /// Where a cluster keeps its runs' output folders.
@@ -43,6 +46,8 @@ pub struct ClusterSpec {
 pub enum OutputsPlace {
     Bucket(BucketAddress),
     Storage(NodeId),
+    /// On the first host: absolute, or from the home folder.
+    Folder(String),
 }
 
 /// What a run asks of a cluster. `local` and `docker` ignore it.
@@ -66,11 +71,6 @@ impl Cluster {
     /// Whether its runs go on without `mxb`, on hardware that others share.
     pub fn is_remote(&self) -> bool {
         matches!(self, Self::Declared(_))
-    }
-
-    /// Whether its runs see their image's files, and not this machine's.
-    pub fn uses_containers(&self) -> bool {
-        *self != Self::Local
     }
 
     pub fn named(name: &str) -> Self {
@@ -135,41 +135,149 @@ fn price(item: Item<'_>) -> Option<f64> {
     }
 }
 
+/// A TPU VM's disk goes with it, so only a bucket keeps its outputs.
+fn bucket(item: Item<'_>) -> Option<Placed<OutputsPlace>> {
+    if item.text()?.starts_with("gs://") {
+        return outputs(item);
+    }
+    item.fail(error!("only a bucket outlasts a TPU VM").help("write \"gs://BUCKET/PREFIX\""))
+}
+
+fn bucket_or_folder(item: Item<'_>) -> Option<Placed<OutputsPlace>> {
+    if item.text()?.starts_with("gs://") {
+        return outputs(item);
+    }
+    Some(item.place(OutputsPlace::Folder(hosts::folder_on_hosts(item)?)))
+}
+
 impl ClusterSpec {
     pub(super) fn read(reader: &Reader<'_>) -> Option<Self> {
-        let kind = reader.require("kind", "\"gke\"").and_then(|item| item.choice(&["gke", "kubernetes"]));
-        let is_gke = kind.or_else(|| reader.give_up())? == "gke";
+        const KINDS: [&str; 4] = ["gke", "kubernetes", "ssh", "tpu-vm"];
+        let kind = reader.require("kind", "\"gke\"").and_then(|item| item.choice(&KINDS));
+        let kind = kind.or_else(|| reader.give_up())?;
+        let price = reader.get("price").and_then(price);
+        let this = match kind {
+            "ssh" => Self::read_named_hosts(reader)?,
+            "tpu-vm" => Self::read_tpu_vm(reader)?,
+            _ => Self::read_kubernetes(reader, kind == "gke")?,
+        };
+        Some(Self { price, ..this })
+    }
+
+    fn read_kubernetes(reader: &Reader<'_>, is_gke: bool) -> Option<Self> {
         let mut this = Self {
-            kubeconfig: (!is_gke).then(|| kubeconfig(reader.get("kubeconfig")?)).flatten(),
-            context: (!is_gke).then(|| reader.text("context")).flatten(),
             namespace: reader.get("namespace").and_then(Item::object_name),
             jobset: reader.get("jobset").and_then(Item::flag),
             outputs: reader.get("outputs").and_then(outputs),
-            price: reader.get("price").and_then(price),
             scheduling: Scheduling::read(reader),
-            gke: None,
+            ..Self::default()
         };
         if is_gke {
             this.gke = Some(Gke::read(reader)?);
+        } else {
+            this.kubeconfig = reader.get("kubeconfig").and_then(kubeconfig);
+            this.context = reader.text("context");
         }
         Some(this)
+    }
+
+    fn read_named_hosts(reader: &Reader<'_>) -> Option<Self> {
+        let mut scheduling = Scheduling::read_hardware(reader);
+        let outputs = reader.get("outputs").and_then(bucket_or_folder);
+        let hosts = Hosts::read_named(reader)?;
+        if let Machines::Named(named) = &hosts.machines {
+            scheduling.spread(reader, named.names.len() as u32);
+        }
+        let own = OutputsPlace::Folder(format!("{}/outputs", hosts.folder));
+        let outputs = outputs.unwrap_or(Placed { value: own, place: reader.place.clone() });
+        Some(Self { outputs: Some(outputs), scheduling, hosts: Some(hosts), ..Self::default() })
+    }
+
+    fn read_tpu_vm(reader: &Reader<'_>) -> Option<Self> {
+        reader.require("accelerator", "\"v6e-8\"");
+        let mut scheduling = Scheduling::read_hardware(reader);
+        let outputs = reader.get("outputs").and_then(bucket);
+        let vm = TpuVm::read(reader, scheduling.accelerator.as_deref())?;
+        let accelerator = scheduling.accelerator.as_mut()?;
+        if accelerator.hardware != Hardware::Tpu || accelerator.family() == "tpu7" {
+            let error = error!("there are no TPU VMs of {}", **accelerator).at(&accelerator.place);
+            reader.report(error.help("choose v4, v5e, v5p, v6e or tpu7x"));
+            return None;
+        }
+        if let Some(one_machine) = accelerator.on_hosts(1) {
+            accelerator.value = one_machine;
+        }
+        Some(Self { outputs, scheduling, hosts: Some(Hosts::of_tpu_vm(vm)), ..Self::default() })
+    }
+
+    pub fn tpu_vm(&self) -> Option<&TpuVm> {
+        match &self.hosts.as_ref()?.machines {
+            Machines::TpuVm(vm) => Some(vm),
+            Machines::Named(_) => None,
+        }
+    }
+
+    /// How many machines it has to log in to.
+    pub fn host_count(&self) -> u32 {
+        match self.hosts.as_ref().map(|hosts| &hosts.machines) {
+            Some(Machines::Named(named)) => named.names.len() as u32,
+            Some(Machines::TpuVm(_)) => {
+                let each = self.scheduling.accelerator.as_ref().map_or(0, |accelerator| accelerator.hosts);
+                each * self.scheduling.slices.unwrap_or(1)
+            }
+            None => 0,
+        }
     }
 }
 
 impl Scheduling {
-    pub(super) fn read(reader: &Reader<'_>) -> Self {
-        if let Some(item) = reader.get("pathways").filter(|item| item.value.scalar() != Some("false")) {
-            let help = "remove it to run with one JAX controller on each host, or submit this workload with XPK";
-            item.report(error!("Pathways is not supported").help(help));
+    fn read_hardware(reader: &Reader<'_>) -> Self {
+        Self {
+            accelerator: reader.get("accelerator").and_then(|item| Some(item.place(item.parse()?))),
+            slices: reader.get("slices").and_then(|item| item.number(1..=MOST_SLICES)),
+            ..Self::default()
         }
+    }
+
+    /// Makes the slices those of so many hosts.
+    fn spread(&mut self, reader: &Reader<'_>, hosts: u32) {
+        let Some(accelerator) = &mut self.accelerator else {
+            if self.slices.take().is_some_and(|slices| slices > 1) {
+                reader.report(error!("`slices` are of an accelerator").help("add `accelerator`, or remove `slices`"));
+            }
+            return;
+        };
+        let slices = *self.slices.get_or_insert((hosts / accelerator.hosts).max(1));
+        match accelerator.on_hosts(hosts / slices) {
+            Some(spread) if hosts.is_multiple_of(slices) => accelerator.value = spread,
+            _ => {
+                let needed = accelerator.hosts * slices;
+                let error =
+                    error!("{slices} of {} take {needed} hosts, and `hosts` has {hosts}", accelerator.device_type);
+                reader.report(error.at(&accelerator.place).help("list every host, one slice after another"));
+            }
+        }
+    }
+
+    /// A run's settings on hosts. Only the hardware counts, and that only if the cluster says what it has.
+    #[must_use]
+    pub fn on_hosts(&self, cluster: &Self) -> Self {
+        let Some(offered) = &cluster.accelerator else { return Self::default() };
+        let other = self.accelerator.as_ref().filter(|asked| asked.to_string() != offered.to_string());
+        Self {
+            accelerator: Some(other.unwrap_or(offered).clone()),
+            slices: self.slices.or(cluster.slices),
+            ..Self::default()
+        }
+    }
+
+    pub(super) fn read(reader: &Reader<'_>) -> Self {
         let queue = |item: Item<'_>| match item.value.scalar() {
             Some("false") => Some(item.place(None)),
             _ => Some(item.place(Some(item.object_name()?))),
         };
         let texts = |key| reader.named(key, |name, item| Some((name.value, item.text()?)));
         Self {
-            accelerator: reader.get("accelerator").and_then(|item| Some(item.place(item.parse()?))),
-            slices: reader.get("slices").and_then(|item| item.number(1..=MOST_SLICES)),
             priority: reader.get("priority").and_then(|item| Some(item.place(item.object_name()?))),
             queue: reader.get("queue").and_then(queue),
             service_account: reader.get("service-account").and_then(Item::object_name),
@@ -177,6 +285,7 @@ impl Scheduling {
             node_selector: texts("node-selector"),
             tolerations: reader.each("tolerations", Item::text),
             resources: texts("resources"),
+            ..Self::read_hardware(reader)
         }
     }
 

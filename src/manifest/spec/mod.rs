@@ -5,10 +5,12 @@ mod cloud;
 mod cluster;
 mod data;
 mod expect;
+mod hosts;
 mod image;
 mod index;
 mod metrics;
 mod outputs;
+mod pathways;
 mod program;
 mod run;
 mod source;
@@ -18,14 +20,16 @@ mod wheels;
 
 pub use checks::Check;
 pub use cloud::{
-    Capacity, Exclusion, Gke, Identity, Managed, NetworkSpec, NodeAccount, Product, RepositorySpec, check_name,
+    Capacity, Exclusion, Gke, Identity, Managed, NetworkSpec, NodeAccount, Product, RepositorySpec, TpuVm, check_name,
 };
 pub use cluster::{Cluster, ClusterSpec, OutputsPlace, Scheduling};
 pub use data::{DataOrigin, DataSpec};
+pub use hosts::{Hosts, Machines, Named};
 pub(super) use image::reference;
 pub use image::{AptKey, AptRepository, Base, BuildStep, Copy, Dockerfile, ImageSpec, Name};
 pub use index::{DEFAULT_INDEX, IndexLocation, IndexSpec};
 pub use outputs::{Best, Demand};
+pub use pathways::{Pathways, ServerImage, Sidecar};
 pub use program::{MaxText, Program, RunStep};
 pub use run::{Compile, Gpus, LocalSecret, RunSpec};
 pub use source::{Origin, SourceSpec};

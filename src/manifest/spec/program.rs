@@ -67,6 +67,17 @@ pub(super) fn read(reader: &Reader<'_>, has_environment: bool) -> Vec<RunStep> {
     })
 }
 
+/// The one step of a headless run, which starts nothing.
+pub(super) fn none(reader: &Reader<'_>, place: &Place) -> Vec<RunStep> {
+    for key in ["command", "maxtext", "steps", "module", "config"] {
+        if let Some(item) = reader.get(key) {
+            item.report(error!("a headless run has no `{key}`").help("remove it, or `headless`"));
+        }
+    }
+    let program = Placed { value: Program::Arguments(Vec::new()), place: place.clone() };
+    vec![RunStep { name: None, program, env: IndexMap::new() }]
+}
+
 fn program(reader: &Reader<'_>, given: Option<(&str, Item<'_>)>, has_environment: bool) -> Option<Placed<Program>> {
     let [module, config] = ["module", "config"].map(|key| match (reader.get(key)?, given) {
         (item, Some(("command", _))) => {

@@ -8,6 +8,7 @@ use super::cluster::{self, Cluster, Scheduling};
 use super::expect::{self, Expectation};
 use super::metrics;
 use super::outputs::{self, Best, Demand};
+use super::pathways::{self, Pathways};
 use super::program::{self, MaxText, Program, RunStep};
 use super::storage::{self, Mount};
 use crate::error;
@@ -39,7 +40,9 @@ pub struct RunSpec {
     pub xla_flags: Vec<Placed<String>>,
     pub debug_logs: bool,
     /// How many copies make up the job, where no accelerator decides that.
-    pub processes: u32,
+    pub processes: Option<u32>,
+    /// It counts only on Kubernetes.
+    pub pathways: Option<Placed<Pathways>>,
     pub policy: Policy,
     pub container: ContainerOptions,
     pub scheduling: Scheduling,
@@ -128,6 +131,11 @@ impl RunSpec {
         let reference =
             |kind: Kind| environment.filter(|(key, _)| *key == kind.word()).and_then(|(_, item)| item.reference(kind));
         let number = |key, range| reader.get(key).and_then(|item| item.number(range));
+        let pathways = reader.get("pathways").and_then(pathways::read);
+        let steps = match &pathways {
+            Some(pathways) if pathways.headless => program::none(reader, &pathways.place),
+            _ => program::read(reader, environment.is_some()),
+        };
         let this = Self {
             image: reference(Kind::Image),
             wheels: reference(Kind::Wheels),
@@ -139,7 +147,7 @@ impl RunSpec {
             network: reader.flag("network", true),
             xla_flags: reader.each("xla-flags", Item::placed_text),
             debug_logs: reader.flag("debug-logs", false),
-            processes: number("processes", 1..=MOST_PROCESSES).unwrap_or(1),
+            processes: number("processes", 1..=MOST_PROCESSES),
             policy: Policy {
                 timeout: reader.get("timeout").and_then(Item::duration),
                 grace: reader.get("grace-period").and_then(Item::duration).unwrap_or(Duration::from_secs(30)),
@@ -167,7 +175,8 @@ impl RunSpec {
             env_places: reader.named("env", |name, _| Some((name.value, name.place))),
             slices_place: reader.get("slices").map(|item| item.value.place.clone()),
             borrowed: reader.borrowed(),
-            steps: program::read(reader, environment.is_some()),
+            pathways,
+            steps,
         };
         if !this.network && this.container.network.is_some() {
             reader.report(error!("`container.network` cannot go with `network = false`").help("remove one"));
@@ -179,9 +188,18 @@ impl RunSpec {
         self.resume.unwrap_or_else(|| self.maxtext().next().is_some())
     }
 
+    pub fn has_command(&self) -> bool {
+        self.maxtext().count() < self.steps.len()
+    }
+
     /// Whether it has a command that does not say what it writes. MaxText's own folders are known from its settings.
     pub fn may_write_anywhere(&self) -> bool {
-        self.outputs.is_none() && self.maxtext().count() < self.steps.len()
+        self.outputs.is_none() && self.has_command()
+    }
+
+    /// Whether it is only the servers of Pathways.
+    pub fn is_headless(&self) -> bool {
+        self.pathways.as_ref().is_some_and(|pathways| pathways.headless)
     }
 
     pub fn fixed_outputs(&self) -> &[Placed<String>] {
@@ -217,6 +235,13 @@ impl RunSpec {
             }
         }
         filled
+    }
+
+    pub fn maxtext_mut(&mut self) -> impl Iterator<Item = &mut MaxText> {
+        self.steps.iter_mut().filter_map(|step| match &mut step.program.value {
+            Program::MaxText(call) => Some(&mut **call),
+            Program::Arguments(_) | Program::Script(_) => None,
+        })
     }
 
     pub fn maxtext(&self) -> impl Iterator<Item = &MaxText> {

@@ -1,6 +1,7 @@
-//! Files that are not on this machine: those of a bucket, or of a storage on a cluster.
+//! Files that are not on this machine: those of a bucket, of a storage on a cluster, or of a host.
 
 mod bucket;
+pub mod served;
 
 use std::path::{Path, PathBuf};
 

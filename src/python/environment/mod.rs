@@ -10,6 +10,7 @@ mod venv;
 
 use std::path::PathBuf;
 
+pub use pieces::own_texts;
 pub use pool::Held;
 
 use super::conda::{self, System};

@@ -42,6 +42,20 @@ pub struct Pieces<'a> {
     interpreter: Lazy<Arc<TempDir>>,
 }
 
+/// What `mxb` adds to every environment, by path: a `pip` that is not the machine's, and where the editable sources are.
+pub fn own_texts(wheels: &Wheels<'_>, scheme: &Scheme, editable: &[PathBuf]) -> BTreeMap<String, String> {
+    let version = wheels.short_version();
+    let mut texts = BTreeMap::new();
+    for name in ["pip", "pip3", &format!("pip{version}")] {
+        texts.insert(format!("bin/{name}"), format!("{}\n{START_PIP}", wheel::shebang(&scheme.python)));
+    }
+    if !editable.is_empty() {
+        let path = format!("{}/{}", Scheme::site_packages(&version), editable::PATH_FILE);
+        texts.insert(path, editable::path_file(editable));
+    }
+    texts
+}
+
 impl<'a> Pieces<'a> {
     /// `editable` has the folder of each editable source.
     pub fn new(
@@ -51,15 +65,8 @@ impl<'a> Pieces<'a> {
         editable: &[PathBuf],
         mut own: BTreeMap<String, String>,
     ) -> Self {
-        let version = wheels.short_version();
-        let scheme = Scheme::new(&prefix.to_string_lossy(), &version);
-        for name in ["pip", "pip3", &format!("pip{version}")] {
-            own.insert(format!("bin/{name}"), format!("{}\n{START_PIP}", wheel::shebang(&scheme.python)));
-        }
-        if !editable.is_empty() {
-            let path = format!("{}/{}", Scheme::site_packages(&version), editable::PATH_FILE);
-            own.insert(path, editable::path_file(editable));
-        }
+        let scheme = Scheme::new(&prefix.to_string_lossy(), &wheels.short_version());
+        own.extend(own_texts(&wheels, &scheme, editable));
         let mut all = vec![Piece::Own(own), Piece::Interpreter];
         all.extend(groups::group(&wheels.locked.packages, groups::USUAL_MOST).concat().into_iter().map(Piece::Package));
         Self { wheels, prefix, all, scratch, scheme, interpreter: Lazy::default() }

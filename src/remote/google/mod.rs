@@ -3,6 +3,7 @@
 mod bucket;
 mod credentials;
 mod emptying;
+mod iap;
 mod problem;
 mod settings;
 
@@ -14,6 +15,7 @@ use url::Url;
 
 pub use bucket::{Bucket, BucketAddress, Endpoint, Object};
 pub use credentials::Tokens;
+pub use iap::Instance;
 pub use problem::{NODE_ACCOUNT_ENDING, Problem};
 pub use settings::default_project;
 
@@ -37,11 +39,17 @@ pub enum Api {
     ServiceNetworking,
     CloudResourceManager,
     Iam,
+    Tpu,
+    /// The same service, in the version that has flex-start.
+    TpuAlpha,
+    OsLogin,
+    OAuth2,
 }
 
 impl Api {
     fn word(self) -> String {
-        format!("{self:?}").to_lowercase()
+        let service = if self == Self::TpuAlpha { Self::Tpu } else { self };
+        format!("{service:?}").to_lowercase()
     }
 
     /// Such as `compute.googleapis.com`.
@@ -66,23 +74,31 @@ impl Api {
                 ("roles/resourcemanager.projectIamAdmin", "resourcemanager.projects.setIamPolicy")
             }
             Self::Iam => ("roles/iam.serviceAccountAdmin", "iam.serviceAccounts.create"),
+            Self::Tpu | Self::TpuAlpha => ("roles/tpu.admin", "tpu.nodes.create"),
+            Self::OsLogin | Self::OAuth2 => ("roles/compute.osLogin", "compute.instances.osLogin"),
         }
     }
 
     /// The others bill the project that is asked about, and gcloud names no other to them.
     fn takes_quota_project(self) -> bool {
-        !matches!(self, Self::Compute | Self::Container | Self::ServiceUsage | Self::Storage)
+        !matches!(self, Self::Compute | Self::Container | Self::ServiceUsage | Self::Storage | Self::OAuth2)
     }
 
     /// `path` is below the API's version. An override has the form that gcloud gives it.
     pub fn url(self, host: &Host, path: &str) -> String {
-        let (name, is_old) = (self.word(), matches!(self, Self::Compute | Self::Storage));
-        let default =
-            || format!("https://{}/{}", self.service(), if is_old { format!("{name}/v1/") } else { String::new() });
-        let base = settings::get(host, "api_endpoint_overrides", &name).unwrap_or_else(default);
+        let name = self.word();
+        let default = match self {
+            Self::Compute | Self::Storage => format!("https://{}/{name}/v1/", self.service()),
+            Self::OAuth2 => "https://www.googleapis.com/".to_owned(),
+            _ => format!("https://{}/", self.service()),
+        };
+        let base = settings::get(host, "api_endpoint_overrides", &name).unwrap_or(default);
         let version = match self {
-            _ if is_old => "",
+            Self::Compute | Self::Storage => "",
             Self::CloudResourceManager => "v3/",
+            Self::Tpu => "v2/",
+            Self::TpuAlpha => "v2alpha1/",
+            Self::OAuth2 => "oauth2/v2/",
             _ => "v1/",
         };
         format!("{}/{version}{path}", base.trim_end_matches('/'))
@@ -100,7 +116,7 @@ impl Google<'_> {
     /// Any answer but a success is the inner error. Only a read is repeated here, since a write may have taken effect.
     pub fn send(&self, api: Api, method: &Method, path: &str, body: Option<&Value>) -> Result<Result<Value, Problem>> {
         let url = Url::parse(&api.url(self.host, path)).context(|| format!("the endpoint of {}", api.service()))?;
-        let is_read = method == Method::GET || path.ends_with(":getIamPolicy");
+        let is_read = method == Method::GET || path.ends_with(":getIamPolicy") || path.ends_with(":getGuestAttributes");
         let mut has_renewed = false;
         let attempt = || {
             let token = self.tokens.get(self.http)?;

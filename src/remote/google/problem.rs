@@ -124,6 +124,8 @@ impl Problem {
     pub fn explain(self, zone: Option<&str>) -> Error {
         let help = if self.says(&["constraints/compute.vmexternalipaccess"]) {
             "your organization allows no external addresses; give the cluster `private = true`".to_owned()
+        } else if self.says(&["constraints/compute.requireoslogin"]) {
+            "your organization requires OS Login; give the cluster `os-login = true`".to_owned()
         } else if self.is_against_policy() {
             "a policy of your organization forbids this; change the manifest, or ask for an exception".to_owned()
         } else if self.says(&["gce_stockout", "lack of capacity", "resource is exhausted", "resource_pool_exhausted"]) {

@@ -3,10 +3,15 @@
 //! A place that cannot be reached gives no backend, so nothing ever runs elsewhere in its stead.
 
 mod attended;
+mod decide;
 mod docker;
 pub mod kubernetes;
+mod ledger;
 mod live_container;
 mod local;
+mod outage;
+mod programs;
+pub mod ssh;
 mod supervise;
 
 use serde_json::Value;
@@ -42,6 +47,11 @@ pub trait Backend: Sync {
         Ok(Vec::new())
     }
 
+    /// Fails unless each of its hosts lets the user log in.
+    fn reach_hosts(&self) -> Result<()> {
+        Ok(())
+    }
+
     /// Has the place judge a start, and creates nothing.
     fn rehearse(&self, _job: &Job<'_>, _known: &Known<'_>) -> Result<()> {
         Ok(())
@@ -64,7 +74,7 @@ pub trait Backend: Sync {
     /// Passes on what an attempt has printed, without its secrets.
     fn logs(&self, record: &Record, wanted: LogRequest, sink: &mut LogSink<'_>) -> Result<()>;
 
-    /// A host of an attempt that has not ended. It fails unless that host is running in a container.
+    /// A host of an attempt that has not ended. It fails unless that host is running, elsewhere than on `local`.
     fn enter(&self, _record: &Record, _host: u32) -> Result<Box<dyn LiveHost + '_>> {
         let help = "`mxb exec RUN -- bash` starts a shell in its environment, and its ports are this machine's own";
         Err(error!("it runs on this machine, and in no container").help(help))
@@ -110,8 +120,9 @@ pub trait Backend: Sync {
         Ok(Vec::new())
     }
 
-    /// The files of a claim. Absent if this run has no attempt on record whose image could reach them.
-    fn storage(&self, _claim: &str) -> Result<Option<Box<dyn Files + '_>>> {
+    /// The files of the claim or the host that a location is on. Absent if this run has no attempt on record whose
+    /// image could reach them.
+    fn storage(&self, _location: &Location) -> Result<Option<Box<dyn Files + '_>>> {
         Ok(None)
     }
 
@@ -289,6 +300,9 @@ impl Connect for Clusters {
             Cluster::Declared(_) if project.session.http.offline => return Ok(Connection::NotAsked),
             Cluster::Declared(id) if !project.manifest.contains(id) => {
                 return Err(error!("{run} went to `{id}`, which has left the manifest").help("put its table back"));
+            }
+            Cluster::Declared(id) if let Some(hosts) = &project.manifest.cluster(id)?.hosts => {
+                return ssh::Ssh::connect(project, run, id, hosts);
             }
             Cluster::Declared(id) => match inside::reach(project, id)? {
                 Reach::Ready(client) => Box::new(kubernetes::Kubernetes::new(project, run, id, client)),

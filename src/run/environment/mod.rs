@@ -10,10 +10,10 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use setup::Setup;
-pub use setup::place_source;
+pub use setup::{place_source, source_variable};
 
-use super::isolate;
 use super::job::{Job, Origin};
+use super::{isolate, path_map};
 use crate::error;
 use crate::error::Result;
 use crate::manifest::NodeId;
@@ -39,7 +39,7 @@ pub struct Environment {
     pub python: Option<Held>,
     site_packages: Option<PathBuf>,
     /// Paths in the image, and where they are on this machine.
-    mapped: Vec<(String, PathBuf)>,
+    pub mapped: Vec<(String, PathBuf)>,
     /// The sources in `needs`, by their variable.
     sources: BTreeMap<String, PathBuf>,
     editable: Vec<PathBuf>,
@@ -130,29 +130,9 @@ impl Environment {
         self.variables.insert(name.to_owned(), path.display().to_string());
     }
 
-    /// Points a path in the image at this machine. The path may be the whole text, follow `key=`, or be in a list with `:`.
-    /// Anything else, such as a script, stays as it is.
+    /// Points a path in the image at this machine.
     pub fn translate(&self, text: &str) -> String {
-        let path = |path: &str| {
-            let inside = |root: &String| {
-                path.strip_prefix(root.as_str())
-                    .filter(|rest| rest.is_empty() || rest.starts_with('/'))
-                    .map(str::to_owned)
-            };
-            let found = self
-                .mapped
-                .iter()
-                .filter_map(|(root, local)| Some((root.len(), local, inside(root)?)))
-                .max_by_key(|(length, ..)| *length);
-            found.map_or_else(|| path.to_owned(), |(_, local, rest)| format!("{}{rest}", local.display()))
-        };
-        let is_key = |key: &str| key.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
-        let (key, value) =
-            text.split_at(text.split_once('=').filter(|(key, _)| is_key(key)).map_or(0, |(key, _)| key.len() + 1));
-        match value.contains(char::is_whitespace) && !value.starts_with('/') {
-            true => text.to_owned(),
-            false => format!("{key}{}", value.split(':').map(path).collect::<Vec<_>>().join(":")),
-        }
+        path_map::translate(&self.mapped, text)
     }
 
     pub fn command(&self, arguments: &[String]) -> Result<Command> {

@@ -18,11 +18,9 @@ use crate::run::job::Job;
 use crate::run::variables;
 use crate::source::tree;
 use crate::store::files;
+use crate::system::chips::{self, TPU_VARIABLE_PREFIXES};
 use crate::system::host::{NETWORK_VARIABLES, variable_part};
 
-/// The host's variables that a run keeps.
-const KEPT: &[&str] =
-    &["PATH", "HOME", "USER", "LOGNAME", "LANG", "LC_ALL", "TERM", "TZ", "TMPDIR", "CUDA_VISIBLE_DEVICES"];
 /// These name another Python environment, which a program would then load or change.
 const OTHER_PYTHON: [&str; 3] = ["PYTHONHOME", "VIRTUAL_ENV", "CONDA_PREFIX"];
 const SOURCE_PREFIX: &str = "MXB_SOURCE_";
@@ -97,8 +95,14 @@ impl Setup<'_> {
     fn host_variables(&self, network: bool, has_wheels: bool) -> BTreeMap<String, String> {
         let host = &self.project.session.host;
         if let User::Recorded { .. } = self.user {
-            let passed = host.variables(KEPT).chain(host.variables(if network { NETWORK_VARIABLES } else { &[] }));
-            return passed.map(|(name, value)| (name.to_owned(), value.to_owned())).collect();
+            let is_kept = |name: &str| {
+                variables::KEPT.contains(&name)
+                    || (network && NETWORK_VARIABLES.contains(&name))
+                    || (TPU_VARIABLE_PREFIXES.iter().any(|prefix| name.starts_with(prefix)) && chips::has_tpu())
+            };
+            let mut kept = host.variables.clone();
+            kept.retain(|name, value| !value.is_empty() && is_kept(name));
+            return kept;
         }
         let mut variables = host.variables.clone();
         // An `exec` around this one has set these.
@@ -224,7 +228,7 @@ impl Setup<'_> {
     }
 }
 
-fn source_variable(source: &NodeId) -> String {
+pub fn source_variable(source: &NodeId) -> String {
     format!("{SOURCE_PREFIX}{}", variable_part(&source.name))
 }
 

@@ -107,7 +107,7 @@ fn is_reached(job: &Job<'_>, root: &Path) -> bool {
 pub fn mentioned_writers<'a>(job: &Job<'a>) -> BTreeSet<&'a NodeId> {
     let manifest = job.manifest;
     let mut writers = BTreeSet::new();
-    if manifest.writers.is_empty() || job.spec.cluster.is_remote() {
+    if manifest.writers.is_empty() || job.is_on_kubernetes() {
         return writers;
     }
     let scripts = scripts::follow(job.spec, &job.host_folder(), &words::paths(job.spec)).texts;
@@ -132,7 +132,7 @@ pub fn mentioned_writers<'a>(job: &Job<'a>) -> BTreeSet<&'a NodeId> {
 fn named(job: &Job<'_>) -> Vec<Named> {
     let manifest = job.manifest;
     let mut found = Vec::new();
-    if !job.is_local() {
+    if job.has_container() {
         return found;
     }
     for name in paths_read(job) {
@@ -160,10 +160,20 @@ pub fn named_programs(job: &Job<'_>) -> Vec<(String, PathBuf)> {
     named(job).into_iter().filter(|file| is_program(&file.name)).map(|file| (file.name, file.path)).collect()
 }
 
+/// The name and path of each file that a run's command names, or that its scripts lead to.
+pub fn named_files(job: &Job<'_>) -> Vec<(String, PathBuf)> {
+    named(job).into_iter().map(|file| (file.name, file.path)).collect()
+}
+
+/// What a key has for one of [`named_files`]. Absent for one that the run has made itself.
+pub fn keyed_content(fields: &Fields, name: &str) -> Option<Digest> {
+    fields.content(&label(name))
+}
+
 /// Refuses a local run that names another's fixed output and does not wait for it, since either might come first.
 pub fn require_ordered(job: &Job<'_>) -> Result<()> {
     let manifest = job.manifest;
-    if manifest.writers.is_empty() || !job.is_local() {
+    if manifest.writers.is_empty() || job.has_container() {
         return Ok(());
     }
     let follows = |one: &NodeId, other: &NodeId| manifest.graph.closure(std::slice::from_ref(one)).contains(other);
@@ -187,7 +197,8 @@ pub fn add_to_key(fields: &mut Fields, project: &Project<'_>, job: &Job<'_>) -> 
     if files.is_empty() {
         return Ok(());
     }
-    let written = last_written(project, job, &files)?;
+    // A run on hosts writes nothing here.
+    let written = if job.is_local() { last_written(project, job, &files)? } else { BTreeMap::new() };
     for file in files {
         let digest = file.digest(project)?;
         if written.get(&file.name) != Some(&digest) {

@@ -32,10 +32,12 @@ impl Folders<'_> {
     /// Does `work` with the bucket or the storage that holds a location, and the location's path there.
     fn remotely<T>(&self, location: &Location, work: impl FnOnce(&dyn Files, &str) -> Result<T>) -> Result<T> {
         let manifest = self.project.manifest;
-        let (cluster, claim, path) = match location {
+        let (cluster, path) = match location {
             Location::Here(_) => return Err(error!("{location} is not on a cluster")),
             Location::Bucket { bucket, prefix } => return work(&self.project.session.google().bucket(bucket), prefix),
-            Location::Storage { cluster, claim, path } => (Cluster::named(cluster), claim, path),
+            Location::Storage { cluster, path, .. } | Location::Host { cluster, path, .. } => {
+                (Cluster::named(cluster), path)
+            }
         };
         // The pod that reaches a storage has the image of a run that has written there: this one, or one that it reads.
         let mut runs = vec![self.run];
@@ -44,7 +46,7 @@ impl Folders<'_> {
         }
         for run in runs {
             let backend = self.backends.connect(self.project, run, &cluster)?.require(&cluster)?;
-            if let Some(files) = backend.storage(claim)? {
+            if let Some(files) = backend.storage(location)? {
                 return work(&*files, path);
             }
         }
@@ -81,7 +83,7 @@ impl Folders<'_> {
     pub fn list(&self, location: &Location) -> Result<Option<Tree>> {
         match location {
             Location::Here(folder) => folder::list(self.project.session, &self.full(folder)),
-            Location::Bucket { .. } | Location::Storage { .. } => {
+            Location::Bucket { .. } | Location::Storage { .. } | Location::Host { .. } => {
                 self.remotely(location, |files, path| files.list(path))
             }
         }
@@ -91,14 +93,16 @@ impl Folders<'_> {
     pub fn recorded(&self, location: &Location) -> Result<Option<Tree>> {
         match location {
             Location::Here(folder) => Ok(files::read_json(&listing_beside(&self.full(folder)))),
-            Location::Bucket { .. } | Location::Storage { .. } => self.remotely(location, remote::noted_listing),
+            Location::Bucket { .. } | Location::Storage { .. } | Location::Host { .. } => {
+                self.remotely(location, remote::noted_listing)
+            }
         }
     }
 
     pub fn record(&self, location: &Location, tree: &Tree) -> Result<()> {
         match location {
             Location::Here(folder) => files::write_json(&listing_beside(&self.full(folder)), tree),
-            Location::Bucket { .. } | Location::Storage { .. } => {
+            Location::Bucket { .. } | Location::Storage { .. } | Location::Host { .. } => {
                 let bytes = serde_json::to_vec(tree)?;
                 self.remotely(location, |files, path| files.write(&remote::listing_beside(path), &bytes))
             }
@@ -109,7 +113,9 @@ impl Folders<'_> {
     pub fn copy(&self, location: &Location, to: &Path) -> Result<()> {
         match location {
             Location::Here(folder) => folder::copy(&self.full(folder), to),
-            Location::Bucket { .. } | Location::Storage { .. } => self.download(location, None, to),
+            Location::Bucket { .. } | Location::Storage { .. } | Location::Host { .. } => {
+                self.download(location, None, to)
+            }
         }
     }
 
@@ -140,7 +146,7 @@ impl Folders<'_> {
     pub fn size(&self, location: &Location) -> Result<Option<u64>> {
         match location {
             Location::Here(folder) => Ok(folder::exists(&self.full(folder)).then(|| folder::size(&self.full(folder)))),
-            Location::Bucket { .. } | Location::Storage { .. } => {
+            Location::Bucket { .. } | Location::Storage { .. } | Location::Host { .. } => {
                 self.remotely(location, |files, path| files.size(path))
             }
         }
@@ -150,7 +156,7 @@ impl Folders<'_> {
     pub fn remove(&self, location: &Location) -> Result<()> {
         match location {
             Location::Here(folder) => files::remove(&self.full(folder)),
-            Location::Bucket { .. } | Location::Storage { .. } => {
+            Location::Bucket { .. } | Location::Storage { .. } | Location::Host { .. } => {
                 self.remotely(location, |files, path| files.remove(path))
             }
         }

@@ -7,7 +7,7 @@
 # Leaves Kubernetes as k8s-up.sh made it.
 clear_cluster() {
   pkill -f "controllers.py .* $STATE/" || true
-  rm -f "$WORK/fixtures/xpk_cluster.made"
+  rm -f "$WORK"/fixtures/{xpk_cluster,pathways}.made
   # Only the real controllers can let go of their objects, and their webhooks must not outlive them.
   if [ -d "$RELEASES" ] && rig_kubectl get namespace kueue-system; then
     rig_kubectl delete jobset,workload,localqueue,clusterqueue,resourceflavor --all --all-namespaces
@@ -36,6 +36,23 @@ on_an_empty_cluster() {
   cloud "$1"
 }
 
+# It gives the hosts other keys, so a later check gets new ones.
+tpu_vms_run_jobs_on_the_hosts() {
+  need hosts
+  need buckets
+  need bare_python
+  trap 'discard_hosts' EXIT
+  cloud test_tpu_vms
+}
+
+discard_hosts() {
+  for number in 1 2 3; do
+    ip -n "$(box_namespace docker)" link delete "host$number"
+    box_down "host$number"
+  done
+  rm -r "$(dirname "$SSH_CONFIG")" "$WORK/fixtures/hosts.made"
+}
+
 the_benchmark_of_plans_runs() {
   need_reference
   need cluster
@@ -49,5 +66,6 @@ check cloud test_plans
 check cloud test_faults
 check cloud test_organizations
 check cloud test_gcloud
+check tpu_vms_run_jobs_on_the_hosts
 check the_benchmark_of_plans_runs
 [ ! -e "$WORK/fixtures/cluster.made" ] || clear_cluster >/dev/null

@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Real MaxText as one job of two hosts that share an output folder, in Docker and on Kubernetes.
+# Real MaxText as one job of two hosts that share an output folder, in Docker, over SSH and on Kubernetes.
 
 # shellcheck source=../lib.sh
 . "$(dirname "$0")/../lib.sh"
@@ -103,5 +103,21 @@ two_containers_train_as_one_job() {
   need undisturbed
 }
 
+# The hosts share no folder, so it saves no checkpoint.
+two_hosts_train_as_one_job_over_ssh() {
+  need hosts
+  need undisturbed
+  project
+  sed -i 's/^checkpoint_period = .*/enable_checkpointing = false/; /^\[run.load/,$d' maxtext.toml
+  printf '[cluster.lab]\nkind = "ssh"\nhosts = ["host1", "host2"]\nssh-config = "%s"\n' "$SSH_CONFIG" >>maxtext.toml
+  mxb apply train --locked --yes --on lab --json >train.json
+  for metric in final-loss total-weights; do
+    same "$(jq ".nodes[-1].outputs.metrics[\"$metric\"]" "$WORK/undisturbed/train.json")" \
+      "$(jq ".nodes[-1].outputs.metrics[\"$metric\"]" train.json)"
+  done
+  for number in 1 2; do power "$number" wipe; done
+}
+
 check two_containers_train_as_one_job
+check two_hosts_train_as_one_job_over_ssh
 check two_pods_outlast_an_eviction_and_a_later_run_loads_their_checkpoint

@@ -6,18 +6,21 @@ use base64::Engine;
 use http::Method;
 use serde_json::{Map, Value, json};
 
+use super::Kubernetes;
 use super::blueprint::{escape, fuse_annotations, mount, push};
-use super::names::{self, CONTAINER};
+use super::names::CONTAINER;
 use super::pods::{condition, explain};
 use super::site::Survey;
-use super::{Kubernetes, programs};
 use crate::cloud::queues::XPK_ACCOUNT;
 use crate::error;
 use crate::error::{Context, Error, Result};
 use crate::manifest::spec::Scheduling;
 use crate::remote::kubernetes::with_query;
+use crate::run::backend::ledger::Ledger;
+use crate::run::backend::programs;
 use crate::run::job::Job;
 use crate::secret::{self, Secret};
+use crate::system::host::random_name;
 use crate::system::process;
 use crate::text;
 use crate::text::json::{items, word};
@@ -121,7 +124,7 @@ impl Kubernetes<'_> {
 
     fn submit_chore(&self, chore: &Chore<'_>) -> Result<()> {
         // The Secret of an earlier Job of this name may be about to go, or hold an older token.
-        let secret = format!("{}-{}", chore.name, &names::random()?[..8]);
+        let secret = format!("{}-{}", chore.name, &random_name()?[..8]);
         let job = json!({
             "apiVersion": "batch/v1",
             "kind": "Job",

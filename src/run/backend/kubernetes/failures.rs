@@ -4,9 +4,9 @@ use serde_json::{Value, json};
 
 use super::blueprint::Blueprint;
 use super::names::CONTAINER;
-use super::programs;
 use super::site::Site;
 use crate::manifest::spec::Base;
+use crate::run::backend::programs;
 use crate::run::container::Container;
 use crate::run::job::Job;
 use crate::run::launch;
@@ -26,7 +26,11 @@ fn has_bash(job: &Job<'_>) -> bool {
 /// Whether something stands before the program, and turns an exit with 0 after a stop signal into a failure.
 /// A Job with a failure policy would take that for a success.
 fn can_be_guarded(job: &Job<'_>) -> bool {
-    !launch::relay(job.spec).is_empty() || has_bash(job) || job.has_python() || !job.spec.policy.restart_on.is_empty()
+    job.spec.is_headless()
+        || !launch::relay(job.spec).is_empty()
+        || has_bash(job)
+        || job.has_python()
+        || !job.spec.policy.restart_on.is_empty()
 }
 
 /// The pods of a plain Job cannot start again together.
@@ -58,7 +62,8 @@ pub(super) fn remark(job: &Job<'_>, site: &Site) -> Option<&'static str> {
 
 impl Blueprint<'_> {
     pub(super) fn linger_seconds(&self) -> Option<u32> {
-        (requeues(self.job, self.site) && self.job.hosts() > 1).then_some(LINGER_SECONDS)
+        let has_others = self.job.hosts() > 1 || self.job.pathways().is_some();
+        (requeues(self.job, self.site) && has_others).then_some(LINGER_SECONDS)
     }
 
     /// With nothing before it, a program gets its stop signal only after this many seconds. Its Job has then counted it as failed.
@@ -70,17 +75,19 @@ impl Blueprint<'_> {
         requeues(self.job, self.site) && (self.job.spec.policy.restart_on.is_empty() || self.site.reads_failures)
     }
 
+    pub(super) fn eviction_rule(&self) -> Option<Value> {
+        let action = match self.site.has_jobset {
+            true if self.is_eviction_free() => "FailJob",
+            true => "Count",
+            false => "Ignore",
+        };
+        let rule = json!({ "action": action, "onPodConditions": [{ "type": DISRUPTION, "status": "True" }] });
+        requeues(self.job, self.site).then_some(rule)
+    }
+
     /// A Job's own rules. The first that fits a pod counts.
     pub(super) fn pod_failure_policy(&self) -> Value {
-        let mut rules = Vec::new();
-        if requeues(self.job, self.site) {
-            let action = match self.site.has_jobset {
-                true if self.is_eviction_free() => "FailJob",
-                true => "Count",
-                false => "Ignore",
-            };
-            rules.push(json!({ "action": action, "onPodConditions": [{ "type": DISRUPTION, "status": "True" }] }));
-        }
+        let mut rules = Vec::from_iter(self.eviction_rule());
         let mut codes = self.job.spec.policy.restart_on.clone();
         codes.sort_unstable();
         codes.dedup();

@@ -1,27 +1,22 @@
 //! An attempt's folders in its cluster's `outputs`: the one that it writes, and those that it reads.
-//!
-//! Beside an output folder is a record. Creating that reserves the folder's name. After a success it is the attempt's
-//! last record, so the result outlives the cluster.
 
 use super::Kubernetes;
 use super::storage::Storage;
 use super::wiring::UNKNOWN;
 use crate::digest::Digest;
 use crate::error;
-use crate::error::{Class, Context, Result};
+use crate::error::{Context, Result};
+use crate::output::remote::served::Served;
 use crate::output::remote::{self, Files};
 use crate::output::{Location, folder};
 use crate::project::Known;
+use crate::run::backend::ledger::{Ledger, path_of};
 use crate::run::job::Job;
 use crate::run::reads::{self, Read};
 use crate::run::record::Record;
 use crate::run::{cluster_outputs, output_folder};
 use crate::source::Tree;
 use crate::store::files::FileLock;
-
-pub(super) fn path_of(location: &Location) -> Result<&str> {
-    location.remote_path().ok_or_else(|| error!("{location} is not on a cluster"))
-}
 
 /// The reads as the job's pods get them, each with the place that it is moved to if they cannot reach it.
 pub(super) fn for_pods(job: &Job<'_>, reads: &[Read]) -> Result<Vec<Read>> {
@@ -69,50 +64,15 @@ pub(super) fn foresee(
 }
 
 impl Kubernetes<'_> {
-    /// The project's folder in this cluster's `outputs`.
-    pub(super) fn root(&self) -> Result<Option<Location>> {
-        cluster_outputs::root(self.project.manifest, &self.place())
-    }
-
     /// The bucket or the storage that holds a location. A storage is reached through a pod with `image`.
     pub fn files(&self, location: &Location, image: &str) -> Result<Box<dyn Files + '_>> {
         match location {
             Location::Bucket { bucket, .. } => Ok(Box::new(self.project.session.google().bucket(bucket))),
             Location::Storage { claim, .. } => {
-                Ok(Box::new(Storage { cluster: self, claim: claim.clone(), image: image.to_owned() }))
+                Ok(Box::new(Served(Storage { cluster: self, claim: claim.clone(), image: image.to_owned() })))
             }
-            Location::Here(_) => Err(error!("{location} is not on a cluster")),
+            Location::Here(_) | Location::Host { .. } => Err(error!("{location} is not on a cluster")),
         }
-    }
-
-    /// The successes at these inputs that are on record beside the run's folders.
-    pub(super) fn successes_in(&self, files: &dyn Files, root: &Location, inputs: &Digest) -> Result<Vec<Record>> {
-        let folders = root.join(&self.id.name);
-        let names = match files.children(path_of(&folders)?, &output_folder::name(inputs, 1)) {
-            // The same `apply` may be about to create the bucket.
-            Err(error) if error.is(Class::Refused(404)) => return Ok(Vec::new()),
-            names => names?,
-        };
-        let mut successes = Vec::new();
-        for name in names.iter().filter_map(|name| name.strip_suffix(remote::RECORD_SUFFIX)) {
-            let location = folders.join(name);
-            let path = remote::record_beside(path_of(&location)?);
-            let Some(bytes) = files.read(&path)? else { continue };
-            let mut record = Record::parse(&bytes)
-                .context(|| format!("cannot read the record beside {location}"))
-                .map_err(|error| error.or_help(format!("if that attempt may be forgotten, delete {path}")))?;
-            if record.has_succeeded()
-                && record.inputs == *inputs
-                && let Some(output) = &mut record.output
-            {
-                // The folders may have been copied here from another bucket.
-                output.location = location;
-                self.localize(&mut record);
-                successes.push(record);
-            }
-        }
-        successes.sort_by_key(|record| record.started);
-        Ok(successes)
     }
 
     /// The last success in a storage, if its files are as it has left them. No plan sees that, since it takes a pod.
@@ -124,27 +84,6 @@ impl Kubernetes<'_> {
         let now = files.list(path_of(&output.location)?)?.unwrap_or_default();
         let is_intact = output.content.as_ref().is_some_and(|content| content.digest == now.digest());
         Ok((is_intact && record.changed_input.is_none()).then_some(record))
-    }
-
-    /// Reserves an empty folder for an attempt. A name that was ever used is not used again.
-    pub(super) fn reserve_folder(&self, root: &Location, fresh: &Record, image: &str) -> Result<Location> {
-        let files = self.files(root, image)?;
-        let folders = root.join(&self.id.name);
-        let found = files.children(path_of(&folders)?, &output_folder::name(&fresh.inputs, 1))?;
-        let history = self.history();
-        let records = self.records()?.into_iter().chain(history.records().flatten());
-        let on_record: Vec<Location> = records.filter_map(|record| Some(record.output?.location)).collect();
-        let mut number = 0;
-        loop {
-            number += 1;
-            let name = output_folder::name(&fresh.inputs, number);
-            let location = folders.join(&name);
-            let path = path_of(&location)?;
-            let is_used = on_record.contains(&location) || found.iter().any(|own| own.split('.').next() == Some(&name));
-            if !is_used && files.create(&remote::record_beside(path), &serde_json::to_vec(fresh)?)? {
-                return Ok(location);
-            }
-        }
     }
 
     /// An attempt that has failed for what it left may have a listing, which must not pass for that of the next.

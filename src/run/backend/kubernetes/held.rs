@@ -5,6 +5,7 @@ use jiff::Timestamp;
 use super::Kubernetes;
 use super::pods::{Pod, Which};
 use crate::error::{Class, Result};
+use crate::run::backend::ledger::Ledger;
 use crate::run::record::Record;
 use crate::run::usage::Held;
 

@@ -2,10 +2,10 @@
 
 use serde_json::json;
 
-use super::programs;
 use crate::maxtext::log;
 use crate::output::Location;
 use crate::remote::google::Endpoint;
+use crate::run::backend::programs;
 use crate::run::container::Container;
 use crate::run::job::Job;
 use crate::run::launch;
@@ -26,12 +26,11 @@ impl Keeping<'_> {
     pub(super) fn wrap(&self, container: &mut Container, endpoint: &Endpoint) {
         let (bucket, folder) = match self.folder {
             Location::Bucket { bucket, prefix } => (Some(bucket), prefix.as_str()),
-            Location::Storage { .. } | Location::Here(_) => (None, STEPS),
+            Location::Storage { .. } | Location::Here(_) | Location::Host { .. } => (None, STEPS),
         };
         let spec = self.job.spec;
-        let has_command = spec.maxtext().count() < spec.steps.len();
         let plan = json!({
-            "needs-empty-output": has_command && !spec.resumes() && spec.policy.restarts == 0,
+            "needs-empty-output": spec.has_command() && !spec.resumes() && spec.policy.restarts == 0,
             "endpoint": endpoint,
             "bucket": bucket,
             "folder": folder,

@@ -12,7 +12,6 @@ use serde_json::Value;
 use tempfile::NamedTempFile;
 
 use super::Kubernetes;
-use super::folders::path_of;
 use super::pods::{Pod, Which};
 use super::progress::Progress;
 use crate::error::{Class, Context, Result};
@@ -20,6 +19,8 @@ use crate::manifest::spec::Program;
 use crate::maxtext::log::{self, Step};
 use crate::output::Location;
 use crate::output::remote::{self, Files};
+use crate::run::backend::ledger::Ledger;
+use crate::run::backend::ledger::path_of;
 use crate::run::cluster_outputs;
 use crate::run::curve::Line;
 use crate::run::job::Job;

@@ -7,11 +7,17 @@ use serde_json::{Value, json};
 
 use super::Kubernetes;
 use super::names::{self, RUN_LABEL};
+use crate::digest::{Digest, Fields};
 use crate::error;
 use crate::error::{Context, Result};
+use crate::manifest::NodeId;
+use crate::manifest::spec::Cluster;
+use crate::project::Project;
 use crate::remote::kubernetes::with_query;
+use crate::run::backend::Attempt;
+use crate::run::backend::ledger::{Ledger, run_label};
 use crate::run::metrics;
-use crate::run::record::{self, Record, State};
+use crate::run::record::{self, Record};
 use crate::store::files;
 use crate::text::json::word;
 
@@ -56,17 +62,12 @@ impl Kubernetes<'_> {
             "metadata": {
                 "name": record_map(record),
                 "labels": {
-                    RUN_LABEL: names::of_run(self.project.manifest, self.id),
+                    RUN_LABEL: run_label(self.project.manifest, self.id),
                     "app.kubernetes.io/managed-by": "mxb",
                 },
             },
             "data": { RECORD: serde_json::to_string(record)? },
         }))
-    }
-
-    /// Every attempt at this run, from any machine, the oldest first.
-    pub(super) fn records(&self) -> Result<Vec<Record>> {
-        self.select(&format!("{RUN_LABEL}={}", names::of_run(self.project.manifest, self.id)))
     }
 
     /// Every attempt at any run in the namespace.
@@ -86,50 +87,6 @@ impl Kubernetes<'_> {
         }
         records.sort_by_key(|record| record.started);
         Ok(records)
-    }
-
-    /// The same cluster may have another address here, and another name.
-    pub(super) fn localize(&self, record: &mut Record) {
-        record.cluster = self.cluster.name.to_string();
-        if let Some(workload) = &mut record.workload {
-            workload.site = self.site_key();
-        }
-    }
-
-    /// Changes the cluster's record of an attempt, which starts as `record` if there is none.
-    pub(super) fn update(&self, record: &Record, change: impl Fn(&mut Record)) -> Result<Record> {
-        let path = self.map_path(&record_map(record));
-        for _ in 0..MOST_CONFLICTS {
-            let found = self.client.get(&path)?;
-            let mut current = match &found {
-                Some(map) => parse(map)?,
-                None => record.clone(),
-            };
-            self.localize(&mut current);
-            change(&mut current);
-            let entry = self.ledger_entry(&current)?;
-            let written = match found {
-                Some(map) if map["data"] == entry["data"] => Some(map),
-                Some(mut map) => {
-                    map["data"] = entry["data"].clone();
-                    self.client.replace(&path, &map)?
-                }
-                None => self.client.create(&self.maps(), &entry)?,
-            };
-            if written.is_some() {
-                return Ok(current);
-            }
-        }
-        Err(error!("another client keeps changing {path}").help("run the command again"))
-    }
-
-    /// As [`Kubernetes::update`], but a final record stays as it is.
-    pub(super) fn update_running(&self, record: &Record, change: impl Fn(&mut Record)) -> Result<Record> {
-        self.update(record, |record| {
-            if record.state == State::Running {
-                change(record);
-            }
-        })
     }
 
     /// The steps go apart from the record, which every plan reads.
@@ -158,24 +115,69 @@ impl Kubernetes<'_> {
         let map = self.client.get(&self.map_path(&steps_map(record)))?.unwrap_or_default();
         Ok(word(&map["data"][record::STEPS]).to_owned())
     }
+}
 
-    /// This folder's own record of the same attempt.
-    pub(super) fn mirror_of(&self, record: &Record) -> Result<Option<Record>> {
-        self.history().newest(|own| self.holds(own) && own.workload_name() == record.workload_name())
+impl Ledger for Kubernetes<'_> {
+    const ELSEWHERE: (&'static str, &'static str) = ("another server or namespace", "switch the kubeconfig back");
+
+    fn project(&self) -> &Project<'_> {
+        self.project
     }
 
-    /// Writes a cluster's record to `.mxb/`, under an attempt of this folder. The caller holds the run's lock.
-    pub(super) fn keep(&self, mut record: Record) -> Result<Record> {
-        let history = self.history();
-        record.attempt = match self.mirror_of(&record)? {
-            Some(own) => own.attempt,
-            None => history.next_attempt()?,
-        };
-        let steps = history.folder(record.attempt).join(record::STEPS);
-        if record.summary.steps > 0 && metrics::read_steps(&steps)?.last() != record.summary.last_step {
-            files::write(&steps, self.stored_steps(&record)?.as_bytes())?;
+    fn id(&self) -> &NodeId {
+        self.id
+    }
+
+    fn place(&self) -> Cluster {
+        Cluster::Declared(self.cluster.clone())
+    }
+
+    fn site_key(&self) -> Digest {
+        let mut fields = Fields::new();
+        fields.set("server", self.client.server());
+        fields.set("namespace", self.client.namespace());
+        fields.key("site/1")
+    }
+
+    fn records(&self) -> Result<Vec<Record>> {
+        self.select(&format!("{RUN_LABEL}={}", run_label(self.project.manifest, self.id)))
+    }
+
+    fn update(&self, record: &Record, change: impl Fn(&mut Record)) -> Result<Record> {
+        let path = self.map_path(&record_map(record));
+        for _ in 0..MOST_CONFLICTS {
+            let found = self.client.get(&path)?;
+            let mut current = match &found {
+                Some(map) => parse(map)?,
+                None => record.clone(),
+            };
+            self.localize(&mut current);
+            change(&mut current);
+            let entry = self.ledger_entry(&current)?;
+            let written = match found {
+                Some(map) if map["data"] == entry["data"] => Some(map),
+                Some(mut map) => {
+                    map["data"] = entry["data"].clone();
+                    self.client.replace(&path, &map)?
+                }
+                None => self.client.create(&self.maps(), &entry)?,
+            };
+            if written.is_some() {
+                return Ok(current);
+            }
         }
-        history.save(&record)?;
-        Ok(record)
+        Err(error!("another client keeps changing {path}").help("run the command again"))
+    }
+
+    fn fetch_steps(&self, record: &Record) -> Result<()> {
+        let steps = self.history().folder(record.attempt).join(record::STEPS);
+        if record.summary.steps > 0 && metrics::read_steps(&steps)?.last() != record.summary.last_step {
+            files::write(&steps, self.stored_steps(record)?.as_bytes())?;
+        }
+        Ok(())
+    }
+
+    fn catch_up(&self, record: Record) -> Result<Attempt> {
+        self.look_again(record)
     }
 }

@@ -11,6 +11,7 @@ use super::Kubernetes;
 use super::pods::Pod;
 use crate::error::{Class, Result};
 use crate::remote::kubernetes::{Piece, Stream};
+use crate::run::backend::ledger::Ledger;
 use crate::system::process;
 use crate::text::lines::Lines;
 

@@ -2,7 +2,6 @@
 
 mod blueprint;
 mod chore;
-mod decide;
 mod fabric;
 mod failures;
 mod figures;
@@ -18,12 +17,11 @@ mod logs;
 mod names;
 mod objects;
 mod occupant;
-mod outage;
 mod overview;
 mod owner;
+mod pathways;
 mod pods;
 mod post_mortem;
-mod programs;
 mod progress;
 mod queue;
 mod quota;
@@ -42,28 +40,28 @@ mod wiring;
 use serde_json::{Value, json};
 use tempfile::NamedTempFile;
 
-use super::{Attempt, Backend, Decision, LiveHost, LogRequest, LogSink, Order, Question};
-use crate::digest::{Digest, Fields};
+use super::ledger::Ledger;
+use super::{Attempt, Backend, Decision, LiveHost, LogRequest, LogSink, Order, Question, decide};
+use crate::digest::Digest;
 use crate::error;
 use crate::error::Result;
 use crate::image::{copies, publish};
 use crate::manifest::NodeId;
-use crate::manifest::spec::Cluster;
+use crate::manifest::spec::Sidecar;
 use crate::output::Location;
 use crate::output::remote::Files;
 use crate::project::{Known, Project};
 use crate::remote::kubernetes::Client;
-use crate::report::Reporter;
-use crate::run::cluster_outputs;
 use crate::run::container::Container;
-use crate::run::history::History;
 use crate::run::job::Job;
 use crate::run::reads::Read;
-use crate::run::record::{Record, State, Workload};
+use crate::run::record::{Record, Workload};
 use crate::run::usage::Held;
+use crate::run::{self, cluster_outputs};
 pub use chore::{Chore, STORAGE};
 pub use occupant::Occupant;
 pub use overview::Overview;
+use pathways::Shape;
 pub use quota::Quota;
 use site::Site;
 use wiring::Wiring;
@@ -81,14 +79,6 @@ impl<'a> Kubernetes<'a> {
         Self { project, id, cluster: cluster.clone(), client }
     }
 
-    fn history(&self) -> History {
-        History::of(self.project.manifest, self.id)
-    }
-
-    fn reporter(&self) -> &Reporter {
-        self.project.session.reporter
-    }
-
     fn discover(&self, job: &Job<'_>) -> Result<Site> {
         let site = Site::discover(&self.client, job, self.reporter())?;
         if let Some(root) = self.root()? {
@@ -97,26 +87,9 @@ impl<'a> Kubernetes<'a> {
         Ok(site)
     }
 
-    fn place(&self) -> Cluster {
-        Cluster::Declared(self.cluster.clone())
-    }
-
-    /// Identifies this server and namespace in a record.
-    fn site_key(&self) -> Digest {
-        let mut fields = Fields::new();
-        fields.set("server", self.client.server());
-        fields.set("namespace", self.client.namespace());
-        fields.key("site/1")
-    }
-
     /// The path of one object of the core API, in this namespace.
     fn core_path(&self, plural: &str, name: &str) -> String {
         format!("{}/{name}", self.client.path("v1", plural))
-    }
-
-    /// Whether an attempt was submitted to this server and namespace.
-    fn holds(&self, record: &Record) -> bool {
-        record.workload.as_ref().is_some_and(|workload| workload.site == self.site_key())
     }
 }
 
@@ -135,7 +108,12 @@ impl Backend for Kubernetes<'_> {
         remarks.extend(failures::remark(job, &site).map(str::to_owned));
         remarks.extend(rdma::remark(job, &site).map(str::to_owned));
         remarks.push(format!("in the namespace {} of {}", self.client.namespace(), self.client.server()));
-        if let Some(root) = self.root()? {
+        if job.pathways().is_some() {
+            remarks.push(format!("with Pathways, from a head in the pool {}", site.head_pool));
+        }
+        if job.spec.is_headless() {
+            remarks.push(format!("holds its chips until it is cancelled; `mxb forward {} 29000` leads to it", self.id));
+        } else if let Some(root) = self.root()? {
             remarks.push(format!("keeps its output below {}", root.join(&self.id.name)));
         }
         if !job.spec.network {
@@ -158,18 +136,8 @@ impl Backend for Kubernetes<'_> {
     }
 
     fn cancel(&self, record: &Record) -> Result<()> {
-        if !self.holds(record) {
-            let error = error!("{} was submitted to another server or namespace", self.id);
-            return Err(error.help("switch the kubeconfig back"));
-        }
-        let record = self.stop(record, "cancelled")?;
-        // An `mxb` that follows it writes the record itself.
-        if self.mirror_of(&record)?.is_some()
-            && let Some(_lock) = self.history().try_lock()?
-        {
-            self.keep(record)?;
-        }
-        Ok(())
+        self.require_held(record)?;
+        self.keep_unless_followed(self.stop(record, "cancelled")?)
     }
 
     fn replace(&self, job: &Job<'_>, record: &Record) -> Result<()> {
@@ -200,29 +168,11 @@ impl Backend for Kubernetes<'_> {
     }
 
     fn attempts(&self) -> Result<Vec<Record>> {
-        let mut attempts = Vec::new();
-        for record in self.records()? {
-            // Another manifest's attempt at the very same run is this one's too, once it has attached to that.
-            if self.is_of_manifest(&record) || self.mirror_of(&record)?.is_some() {
-                attempts.push(record);
-            }
-        }
-        Ok(attempts)
+        self.attempts_of_manifest()
     }
 
     fn latest(&self, own: Option<&Record>) -> Result<Option<Attempt>> {
-        if let Some(newest) = self.attempts()?.pop()
-            && own.is_none_or(|own| newest.started >= own.started)
-        {
-            return Ok(Some(self.catch_up(newest)?));
-        }
-        if let Some(own) = own
-            && own.is_running()
-            && self.holds(own)
-        {
-            return Ok(Some(self.catch_up(own.clone())?));
-        }
-        Ok(None)
+        self.latest_attempt(own)
     }
 
     fn steps(&self, record: &Record) -> Result<Vec<Value>> {
@@ -239,32 +189,18 @@ impl Backend for Kubernetes<'_> {
         Ok(claims.filter(|claim| !claim.read_only).map(|claim| claim.at).collect())
     }
 
-    fn storage(&self, claim: &str) -> Result<Option<Box<dyn Files + '_>>> {
+    fn storage(&self, location: &Location) -> Result<Option<Box<dyn Files + '_>>> {
         let image_of = |record: Record| record.workload?.image;
         let mut image = self.records()?.into_iter().rev().find_map(image_of);
         if image.is_none() {
             image = self.history().records().flatten().filter(|own| own.place() == self.place()).find_map(image_of);
         }
         let Some(image) = image else { return Ok(None) };
-        Ok(Some(Box::new(storage::Storage { cluster: self, claim: claim.to_owned(), image })))
+        self.files(location, &image).map(Some)
     }
 
     fn note_output(&self, record: &Record) -> Result<()> {
-        if !self.holds(record) {
-            return Ok(());
-        }
-        let note = |stored: &mut Record| {
-            // A cluster that was made anew may have given the same name to another attempt.
-            if stored.started != record.started {
-                return;
-            }
-            stored.output.clone_from(&record.output);
-            if record.state == State::Failed {
-                stored.state = State::Failed;
-                stored.reason.clone_from(&record.reason);
-            }
-        };
-        self.update(record, note).map(drop)
+        self.add_content(record)
     }
 
     fn is_foreign(&self, record: &Record) -> Result<bool> {
@@ -286,9 +222,15 @@ fn owned_by(owner: &Value) -> Value {
     }])
 }
 
-/// The job's image, by digest.
+/// The job's image, by digest. A headless job has only those of its servers.
 fn image_of(project: &Project<'_>, job: &Job<'_>, known: &Known<'_>) -> Result<String> {
-    let image = job.image()?;
+    match job.pathways() {
+        Some(spec) if spec.headless => Ok(run::pathways::servers(&project.lock, job, spec)?.proxy),
+        _ => pinned(project, job.image()?, known),
+    }
+}
+
+fn pinned(project: &Project<'_>, image: &NodeId, known: &Known<'_>) -> Result<String> {
     let digest = match known.require(image) {
         Ok(digest) => digest.to_string(),
         Err(_) => format!("sha256:{}", wiring::UNKNOWN),
@@ -326,13 +268,27 @@ impl<'a> Draft<'a> {
             wiring.give_jax_cache(self.job, &mut site, output, &users);
         }
         let job = &self.job.with(&wiring.spec);
-        let mut container = Container::of(self.project, job, self.known)?;
-        wiring.complete(job, name, &mut container, &self.project.session.google().storage_endpoint());
-        failures::guard(job, &mut container);
+        let mut container = Container::default();
+        if !job.spec.is_headless() {
+            container = Container::of(self.project, job, self.known)?;
+            wiring.complete(job, name, &mut container, &self.project.session.google().storage_endpoint());
+            failures::guard(job, &mut container);
+        }
         let image = &image_of(self.project, job, self.known)?;
         let libraries = variables::libraries(self.project, job, self.known)?;
         let folders = &wiring.folders;
-        blueprint::Blueprint { job, site: &site, container: &container, folders, name, image, libraries }.objects()
+        let blueprint =
+            blueprint::Blueprint { job, site: &site, container: &container, folders, name, image, libraries };
+        blueprint.objects(self.pathways()?.as_ref())
+    }
+
+    fn pathways(&self) -> Result<Option<Shape<'a>>> {
+        let Some(spec) = self.job.pathways() else { return Ok(None) };
+        let mut images = run::pathways::servers(&self.project.lock, self.job, spec)?;
+        if let Some(Sidecar::Image(image)) = &spec.colocated_python {
+            images.sidecar = Some(pinned(self.project, image, self.known)?);
+        }
+        Ok(Some(Shape { spec, images, scratch: run::pathways::scratch(self.job, spec)? }))
     }
 }
 
@@ -341,6 +297,7 @@ pub fn render(project: &Project<'_>, job: &Job<'_>, known: &Known<'_>, inputs: O
     job.require_project_name()?;
     job.manifest.refuse_tokens([job.id])?;
     cluster_outputs::require(job)?;
+    run::pathways::require(job)?;
     let draft = Draft::foresee(project, job, known, inputs)?;
     let site = Site::assume(job)?;
     let name = names::of_workload(job, inputs, 1);

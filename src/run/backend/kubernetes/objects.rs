@@ -6,6 +6,7 @@ use serde_json::{Map, Value, json};
 
 use super::blueprint::{Blueprint, escape, fuse_annotations, mount, push};
 use super::names::{self, CONTAINER, REPLICATED_JOB, WORKLOAD_LABEL};
+use super::pathways::Shape;
 use super::site::{FUSE_DRIVER, Priority};
 use super::{fabric, rdma, variables};
 use crate::cloud::attachment::{AS_POD, FUSE_OPTIONS};
@@ -47,6 +48,10 @@ fn prune(value: &mut Value) {
     }
 }
 
+pub(super) fn tolerations<'a>(taints: impl IntoIterator<Item = &'a str>) -> Value {
+    taints.into_iter().map(|key| json!({ "key": key, "operator": "Exists" })).collect()
+}
+
 /// The labels that a pod's node must have. Only XPK's workload policies have names that can be derived.
 pub(super) fn node_selector(job: &Job<'_>, has_xpk_policies: bool) -> BTreeMap<String, String> {
     let mut selector = BTreeMap::new();
@@ -74,14 +79,22 @@ pub(super) fn node_selector(job: &Job<'_>, has_xpk_policies: bool) -> BTreeMap<S
 
 impl Blueprint<'_> {
     /// The workload first.
-    pub(super) fn objects(&self) -> Result<Vec<Value>> {
+    pub(super) fn objects(&self, pathways: Option<&Shape<'_>>) -> Result<Vec<Value>> {
+        let place = &self.job.manifest.node(self.job.id).place;
+        if !self.site.has_jobset && pathways.is_some() {
+            return Err(error!("Pathways needs a JobSet, and this cluster takes none")
+                .at(place)
+                .help("install JobSet"));
+        }
         if !self.site.has_jobset && self.job.slices > 1 {
             let error = error!("{} slices need a JobSet, and this cluster takes none", self.job.slices);
-            let place = &self.job.manifest.node(self.job.id).place;
             return Err(error.at(place).help("install JobSet, or ask for one slice"));
         }
-        let mut objects =
-            if self.site.has_jobset { vec![self.jobset()] } else { vec![self.plain_job(), self.service()] };
+        let mut objects = match pathways {
+            Some(shape) => vec![self.pathways_jobset(shape)],
+            None if self.site.has_jobset => vec![self.jobset()],
+            None => vec![self.plain_job(), self.service()],
+        };
         objects.extend(rdma::objects(self));
         for object in &mut objects {
             prune(object);
@@ -89,12 +102,12 @@ impl Blueprint<'_> {
         Ok(objects)
     }
 
-    fn labels(&self) -> Value {
+    pub(super) fn labels(&self) -> Value {
         // XPK's label lets `xpk workload list` and `delete` work on it.
         json!({ WORKLOAD_LABEL: self.name, "xpk.google.com/workload": self.name })
     }
 
-    fn metadata(&self) -> Value {
+    pub(super) fn metadata(&self) -> Value {
         let mut labels = self.labels();
         labels["kueue.x-k8s.io/queue-name"] = json!(self.site.queue);
         if let Some(Priority::Workload(class)) = &self.site.priority {
@@ -151,7 +164,7 @@ impl Blueprint<'_> {
         })
     }
 
-    fn job_spec(&self) -> Value {
+    pub(super) fn job_spec(&self) -> Value {
         json!({
             "completionMode": "Indexed",
             "parallelism": self.job.hosts_per_slice,
@@ -177,7 +190,7 @@ impl Blueprint<'_> {
         })
     }
 
-    fn pod_spec(&self) -> Value {
+    pub(super) fn pod_spec(&self) -> Value {
         let policy = &self.job.spec.policy;
         let has_accelerator = self.job.accelerator().is_some();
         let priority_class = match &self.site.priority {
@@ -212,8 +225,11 @@ impl Blueprint<'_> {
             return Some(asked);
         }
         let keeps_outputs = self.job.cluster.is_some_and(|cluster| cluster.outputs.is_some());
-        let needs_account =
-            self.has_own_cards() || !self.site.claims.is_empty() || keeps_outputs || self.mounts_a_bucket();
+        let needs_account = self.has_own_cards()
+            || !self.site.claims.is_empty()
+            || keeps_outputs
+            || self.mounts_a_bucket()
+            || self.job.pathways().is_some();
         if needs_account && self.site.has_xpk_account { Some(XPK_ACCOUNT) } else { None }
     }
 
@@ -293,7 +309,7 @@ impl Blueprint<'_> {
     }
 
     /// Says which nodes the pod may have.
-    fn place(&self, pod: &mut Value) {
+    pub(super) fn place(&self, pod: &mut Value) {
         let mut taints: Vec<&str> = self.job.scheduling.tolerations.iter().map(String::as_str).collect();
         if let Some(accelerator) = self.job.accelerator() {
             if accelerator.is_arm {
@@ -312,7 +328,7 @@ impl Blueprint<'_> {
             }
         }
         pod["nodeSelector"] = json!(node_selector(self.job, self.site.has_xpk_policies));
-        pod["tolerations"] = taints.into_iter().map(|key| json!({ "key": key, "operator": "Exists" })).collect();
+        pod["tolerations"] = tolerations(taints);
     }
 
     /// The address of a host. The numbers may be references to variables.

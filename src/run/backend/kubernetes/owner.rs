@@ -14,11 +14,6 @@ impl Kubernetes<'_> {
         Ok(self.client.account()?.is_none_or(|ours| ours == *theirs))
     }
 
-    /// Whether it belongs to this manifest, and not to another one of the same project.
-    pub(super) fn is_of_manifest(&self, record: &Record) -> bool {
-        record.manifest.as_ref().is_none_or(|stem| *stem == self.project.manifest.stem)
-    }
-
     /// What this user is called in others' records.
     pub(super) fn signature(&self) -> Result<String> {
         let account = self.client.account()?;

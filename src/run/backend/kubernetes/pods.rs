@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use super::Kubernetes;
 use super::failures::DISRUPTION;
-use super::names::{CONTAINER, INDEX_KEY, SLICE_KEY, WORKLOAD_LABEL};
+use super::names::{CONTAINER, HEAD_JOB, INDEX_KEY, ROLE_KEY, SLICE_KEY, WORKER_JOB, WORKLOAD_LABEL};
 use crate::error::Result;
 use crate::remote::kubernetes::with_query;
 use crate::run::record::Workload;
@@ -17,7 +17,7 @@ pub(super) struct Pod {
     pub created: String,
     /// When its node took it.
     pub placed: Option<Timestamp>,
-    /// Counted through all slices.
+    /// Counted through all slices. With Pathways, the head comes before them.
     pub host: u32,
     pub is_deleted: bool,
     /// When it succeeded or failed. Absent while it holds its machine.
@@ -68,6 +68,12 @@ impl Pod {
         let number = |key: &str| word(&metadata["annotations"][key]).parse::<u32>().unwrap_or(0);
         let containers = items(&pod["status"]["containerStatuses"]);
         let container = containers.iter().find(|container| container["name"] == CONTAINER);
+        // A sidecar that cannot start keeps the run's container waiting, with no reason of its own.
+        let is_held_up =
+            |sidecar: &&Value| !matches!(word(&sidecar["state"]["waiting"]["reason"]), "" | "PodInitializing");
+        let held_up = items(&pod["status"]["initContainerStatuses"]).iter().find(is_held_up);
+        let container = held_up.filter(|_| pod["status"]["phase"] == "Pending").or(container);
+        let is_worker = workload.is_pathways && metadata["annotations"][ROLE_KEY] == WORKER_JOB;
 
         let mut disruption = explain(&pod["status"]);
         if disruption.is_empty() {
@@ -82,7 +88,7 @@ impl Pod {
             uid: word(&metadata["uid"]).to_owned(),
             created: word(&metadata["creationTimestamp"]).to_owned(),
             placed: word(&pod["status"]["startTime"]).parse().ok(),
-            host: number(SLICE_KEY) * workload.hosts_per_slice + number(INDEX_KEY),
+            host: number(SLICE_KEY) * workload.hosts_per_slice + number(INDEX_KEY) + u32::from(is_worker),
             is_deleted: metadata["deletionTimestamp"].is_string(),
             ended: end_of(pod),
             state: container.map(|container| container["state"].clone()).unwrap_or_default(),
@@ -115,7 +121,12 @@ impl Kubernetes<'_> {
         match which {
             Which::All => {}
             Which::Phase(phase) => fields = format!("status.phase={phase}"),
+            Which::Host(0) if workload.is_pathways => labels += &format!(",{ROLE_KEY}={HEAD_JOB}"),
             Which::Host(host) => {
+                let host = host - u32::from(workload.is_pathways);
+                if workload.is_pathways {
+                    labels += &format!(",{ROLE_KEY}={WORKER_JOB}");
+                }
                 labels += &format!(",{INDEX_KEY}={}", host % workload.hosts_per_slice);
                 if workload.is_jobset {
                     labels += &format!(",{SLICE_KEY}={}", host / workload.hosts_per_slice);

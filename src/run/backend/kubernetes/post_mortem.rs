@@ -5,10 +5,11 @@ use http::Method;
 use serde_json::Value;
 
 use super::Kubernetes;
-use super::names::WORKLOAD_LABEL;
+use super::names::{HEAD_JOB, ROLE_KEY, WORKLOAD_LABEL};
 use super::pods::{Pod, Which, explain};
 use crate::error::Result;
 use crate::remote::kubernetes::with_query;
+use crate::run::backend::ledger::Ledger;
 use crate::run::job::Job;
 use crate::run::journal::{self, LINES_IN_ERROR};
 use crate::run::record::{Record, Workload};
@@ -84,7 +85,10 @@ impl Kubernetes<'_> {
             return Ok(job["spec"]["template"].clone());
         }
         // Its pods outlast it by their grace period.
-        let selector = format!("{WORKLOAD_LABEL}={}", workload.name);
+        let mut selector = format!("{WORKLOAD_LABEL}={}", workload.name);
+        if workload.is_pathways {
+            selector += &format!(",{ROLE_KEY}={HEAD_JOB}");
+        }
         let path = with_query(&self.client.path("v1", "pods"), &[("labelSelector", &selector), ("limit", "1")]);
         let list = self.client.get(&path)?.unwrap_or_default();
         Ok(list["items"][0].clone())
@@ -118,7 +122,12 @@ impl Kubernetes<'_> {
 
     /// Notes the host that failed first, its exit code and its last lines. `said` is the workload's own reason.
     pub(super) fn post_mortem(&self, job: &Job<'_>, record: &mut Record, said: &str, may_quote: bool) -> Result<()> {
-        let pods = self.pods(super::workload(record)?, &Which::Phase("Failed"))?;
+        let workload = super::workload(record)?;
+        let mut pods = self.pods(workload, &Which::Phase("Failed"))?;
+        // A worker of Pathways that fails is started again, so it is the cause only if the head has not failed.
+        if workload.is_pathways && pods.iter().any(|pod| pod.host == 0 && !pod.is_deleted) {
+            pods.retain(|pod| pod.host == 0);
+        }
         let Some(pod) = first_to_fail(&pods) else {
             let mut reason = scrub(said).into_owned();
             if BECAUSE_OF_A_POD.iter().any(|code| said.starts_with(code)) {

@@ -3,7 +3,8 @@
 use serde_json::Value;
 
 use super::objects::node_selector;
-use super::site::{Site, Survey, name_of};
+use super::quota::quantity;
+use super::site::{POOL_LABEL, Site, Survey, name_of, own_head_pool};
 use crate::cloud::queues::XPK_QUEUE;
 use crate::error;
 use crate::error::Result;
@@ -60,8 +61,32 @@ impl Site {
     fn fit(&mut self, survey: &Survey<'_>, job: &Job<'_>, kueue: &str, queue: &Value) -> Result<()> {
         require_covered(job, queue)?;
         let Some(accelerator) = job.accelerator() else { return Ok(()) };
+        if job.pathways().is_some() && own_head_pool(job).is_none() {
+            self.find_head_pool(survey, kueue, queue)?;
+        }
         let flavors = self.read_flavors(survey, job, accelerator, kueue, queue)?;
         require_quota(job, accelerator, queue, flavors)
+    }
+
+    /// Kueue sends a head to the pool of the flavor that has cores, even one that has no node now.
+    fn find_head_pool(&mut self, survey: &Survey<'_>, kueue: &str, queue: &Value) -> Result<()> {
+        for entry in resource_groups(queue).iter().flat_map(|group| items(&group["flavors"])) {
+            let has_cores =
+                |resource: &Value| resource["name"] == "cpu" && quantity(&resource["nominalQuota"]) > Some(0.0);
+            if !items(&entry["resources"]).iter().any(has_cores) {
+                continue;
+            }
+            let flavor =
+                survey.read(&format!("/apis/{kueue}/resourceflavors/{}", word(&entry["name"])))?.unwrap_or_default();
+            let labels = &flavor["spec"]["nodeLabels"];
+            if let Some(pool) =
+                labels[POOL_LABEL].as_str().filter(|_| labels["cloud.google.com/gke-tpu-accelerator"].is_null())
+            {
+                pool.clone_into(&mut self.head_pool);
+                break;
+            }
+        }
+        Ok(())
     }
 
     /// Also notes what the fitting flavors tell of the cluster.
@@ -136,6 +161,11 @@ fn require_covered(job: &Job<'_>, queue: &Value) -> Result<()> {
         resources.push(accelerator.resource().0);
     }
     resources.extend(job.scheduling.resources.keys().map(String::as_str));
+    let head = ["cpu", "memory"];
+    if job.pathways().is_some() && head.iter().any(|resource| !covered.contains(resource)) {
+        let error = error!("the queue {} has no quota of cores and memory for a head of Pathways", name_of(queue));
+        return Err(error.help("use a cluster that was made for Pathways, as by `xpk cluster create-pathways`"));
+    }
     let Some(asked) = resources.iter().find(|resource| !covered.contains(resource)) else { return Ok(()) };
     let name = name_of(queue);
     let covered = text::list(&covered, 10);

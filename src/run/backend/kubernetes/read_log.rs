@@ -5,10 +5,11 @@ use std::time::Duration;
 
 use super::Kubernetes;
 use super::logs::{Sink, Streams};
-use super::outage::Outage;
 use super::pods::Which;
 use crate::error;
 use crate::error::{Class, Result};
+use crate::run::backend::ledger::Ledger;
+use crate::run::backend::outage::Outage;
 use crate::run::backend::{LogRequest, LogSink};
 use crate::run::record::Record;
 use crate::run::{journal, saved_log};

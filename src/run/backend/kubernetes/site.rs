@@ -4,7 +4,7 @@ use http::StatusCode;
 use serde_json::Value;
 
 use crate::cloud::gpus;
-use crate::cloud::queues::{XPK_ACCOUNT, XPK_QUEUE};
+use crate::cloud::queues::{HEAD_POOL, XPK_ACCOUNT, XPK_QUEUE};
 use crate::error;
 use crate::error::Result;
 use crate::manifest::spec::Product;
@@ -16,6 +16,9 @@ use crate::run::{OUTPUT, cluster_outputs};
 use crate::text;
 use crate::text::json::{items, word};
 
+pub(super) const POOL_LABEL: &str = "cloud.google.com/gke-nodepool";
+/// What gcluster takes in place of [`HEAD_POOL`].
+const OTHER_HEAD_POOL: &str = "pathways-np";
 const XPK_PRIORITY: &str = "medium";
 pub(super) const FUSE_DRIVER: &str = "gcsfuse.csi.storage.gke.io";
 
@@ -43,6 +46,8 @@ pub(super) struct Site {
     pub can_pause: bool,
     /// Whether Kueue places the queue's pods by topology.
     pub is_topology_aware: bool,
+    /// The node pool for the head of Pathways.
+    pub head_pool: String,
 }
 
 /// Which template a pod claims its RDMA cards with.
@@ -166,6 +171,10 @@ fn own_claims(job: &Job<'_>) -> Result<Vec<Claim>> {
     Ok(claims)
 }
 
+pub(super) fn own_head_pool<'a>(job: &Job<'a>) -> Option<&'a str> {
+    job.pathways()?.head_pool.as_deref()
+}
+
 fn choose_priority(survey: &Survey<'_>, job: &Job<'_>, kueue: Option<&str>) -> Result<Option<Priority>> {
     let asked = job.scheduling.priority.as_ref();
     let Some(of_pods) = survey.list("/apis/scheduling.k8s.io/v1/priorityclasses")? else {
@@ -228,6 +237,7 @@ impl Site {
             cards: job.accelerator().is_some_and(gpus::has_rdma).then_some(Cards::OfNamespace),
             reads_failures: true,
             can_pause: true,
+            head_pool: own_head_pool(job).unwrap_or(HEAD_POOL).to_owned(),
             ..Self::default()
         })
     }
@@ -250,6 +260,13 @@ impl Site {
             site.has_fuse = driver.is_some_and(|driver| !driver.is_null());
         }
         site.has_xpk_policies = false;
+        if job.pathways().is_some() && own_head_pool(job).is_none() {
+            let nodes =
+                survey.list(&format!("/api/v1/nodes?limit=1&labelSelector={POOL_LABEL}%3D{OTHER_HEAD_POOL}"))?;
+            if nodes.is_some_and(|nodes| !nodes.is_empty()) {
+                OTHER_HEAD_POOL.clone_into(&mut site.head_pool);
+            }
+        }
         site.choose_queue(&survey, job, kueue.as_deref(), reporter)?;
         site.priority = choose_priority(&survey, job, kueue.as_deref())?;
         site.add_storage(&survey, reporter)?;

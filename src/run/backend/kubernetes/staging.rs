@@ -5,9 +5,8 @@
 
 use serde_json::json;
 
+use super::Kubernetes;
 use super::chore::{Chore, STORAGE};
-use super::folders::path_of;
-use super::{Kubernetes, programs};
 use crate::data::Data;
 use crate::digest::Digest;
 use crate::error;
@@ -15,6 +14,9 @@ use crate::error::{Context, Result};
 use crate::output::Location;
 use crate::output::remote::{self, Files};
 use crate::remote::hub::TOKEN_VARIABLE;
+use crate::run::backend::ledger::Ledger;
+use crate::run::backend::ledger::path_of;
+use crate::run::backend::programs;
 use crate::run::job::Job;
 use crate::source::tree::{Entry, Tree};
 use crate::store::Blob;

@@ -3,11 +3,12 @@
 use jiff::Timestamp;
 use serde_json::Value;
 
-use super::names::REPLICATED_JOB;
+use super::names::{HEAD_JOB, REPLICATED_JOB};
 use super::pods::{Pod, Which, condition, explain};
 use super::{Kubernetes, site};
 use crate::error::Result;
 use crate::remote::kubernetes::with_query;
+use crate::run::backend::ledger::Ledger;
 use crate::run::phase::{Phase, Status};
 use crate::run::record::{Record, Submission, Workload};
 use crate::text::json::{items, word};
@@ -65,8 +66,9 @@ pub(super) fn status_in_kueue(entry: &Value) -> Status {
 fn has_all_started(workload: &Workload, hosts: u32, object: &Value) -> bool {
     let started = |status: &Value| status["ready"].as_u64().unwrap_or(0) + status["succeeded"].as_u64().unwrap_or(0);
     if workload.is_jobset {
-        let slices = hosts / workload.hosts_per_slice;
-        started(&object["status"]["replicatedJobsStatus"][0]) >= u64::from(slices)
+        let heads = u32::from(workload.is_pathways);
+        let jobs = heads + (hosts - heads) / workload.hosts_per_slice;
+        items(&object["status"]["replicatedJobsStatus"]).iter().map(started).sum::<u64>() >= u64::from(jobs)
     } else {
         started(&object["status"]) >= u64::from(hosts)
     }
@@ -211,7 +213,7 @@ impl Kubernetes<'_> {
         }
         let mut job = workload.name.clone();
         if workload.is_jobset {
-            job += &format!("-{REPLICATED_JOB}-0");
+            job += &format!("-{}-0", if workload.is_pathways { HEAD_JOB } else { REPLICATED_JOB });
         }
         Ok(Status::new(Phase::Admitted, self.last_warning(&job)?))
     }

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 
 use super::Kubernetes;
-use super::names::REPLICATED_JOB;
+use super::names::{HEAD_JOB, REPLICATED_JOB, WORKER_JOB};
 use super::pods::{Pod, explain};
 use crate::error::Result;
 use crate::remote::kubernetes::with_query;
@@ -12,7 +12,8 @@ use crate::text;
 use crate::text::json::word;
 
 /// Why a container waits, when that is not for work that is under way.
-const OBSTACLES: [&str; 6] = [
+const OBSTACLES: [&str; 7] = [
+    "CrashLoopBackOff",
     "ErrImagePull",
     "ImagePullBackOff",
     "InvalidImageName",
@@ -38,8 +39,9 @@ impl Kubernetes<'_> {
         }
         let path = with_query(&self.client.path("v1", "events"), &[("fieldSelector", "reason=Evicted")]);
         let mut events = self.list_if_allowed(&path)?;
-        let start = format!("{}-{}", workload.name, if workload.is_jobset { REPLICATED_JOB } else { "0" });
-        events.retain(|event| word(&event["involvedObject"]["name"]).starts_with(&format!("{start}-")));
+        let jobs = if workload.is_jobset { &[REPLICATED_JOB, HEAD_JOB, WORKER_JOB][..] } else { &["0"] };
+        let is_own = |pod: &str| jobs.iter().any(|job| pod.starts_with(&format!("{}-{job}-", workload.name)));
+        events.retain(|event| is_own(word(&event["involvedObject"]["name"])));
         let last = events.last().filter(|_| events.len() >= MOST_EXHAUSTIONS);
         Ok(last.map(|event| format!("its pods keep filling their nodes ({})", explain(event))))
     }

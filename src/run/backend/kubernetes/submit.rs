@@ -12,13 +12,14 @@ use crate::image::publish;
 use crate::output::{Location, Output};
 use crate::project::Known;
 use crate::remote::kubernetes::with_query;
+use crate::run::backend::ledger::Ledger;
 use crate::run::backend::{Backend, Confirm, Next, Order, Outdated, Start};
 use crate::run::cluster_outputs;
 use crate::run::job::Job;
 use crate::run::reads::Read;
 use crate::run::record::{Record, State, Submission, Workload};
 use crate::run::usage::Usage;
-use crate::text::json::word;
+use crate::text::json::{items, word};
 
 /// An object that a dry run sends.
 struct Trial {
@@ -84,15 +85,17 @@ impl Kubernetes<'_> {
         }));
         let mut trials: Vec<Trial> = objects.into_iter().map(|object| Trial { object, is_optional: false }).collect();
         if has_jobset {
-            // A JobSet's schema checks little of its pods, so one of its Jobs is tried too, by those who may make Jobs.
-            let jobset = &trials[0].object;
-            let object = json!({
-                "apiVersion": "batch/v1",
-                "kind": "Job",
-                "metadata": { "name": name },
-                "spec": jobset["spec"]["replicatedJobs"][0]["template"]["spec"],
-            });
-            trials.push(Trial { object, is_optional: true });
+            // A JobSet's schema checks little of its pods, so its Jobs are tried too, by those who may make Jobs.
+            let jobs = trials[0].object["spec"]["replicatedJobs"].clone();
+            for job in items(&jobs) {
+                let object = json!({
+                    "apiVersion": "batch/v1",
+                    "kind": "Job",
+                    "metadata": { "name": name },
+                    "spec": job["template"]["spec"],
+                });
+                trials.push(Trial { object, is_optional: true });
+            }
         }
         let pool = &self.project.session.http.pool;
         pool.map(&trials, |trial| self.send_trial(trial)).context(|| "a dry run failed")?;
@@ -115,9 +118,13 @@ impl Kubernetes<'_> {
     fn claim(&self, job: &Job<'_>, candidate: Candidate<'_>, known: &Known<'_>) -> Result<Record> {
         let Candidate { start, mut fresh, continues, reads, confirm } = candidate;
         let site = self.discover(job)?;
-        publish::confirm(self.project, job.image()?, &known.require(job.image()?)?)?;
+        let has_program = !job.spec.is_headless();
+        if has_program {
+            publish::confirm(self.project, job.image()?, &known.require(job.image()?)?)?;
+        }
         let image = super::image_of(self.project, job, known)?;
         if start.may_reuse
+            && has_program
             && let Some(success) = self.success_in_storage(&fresh.inputs, &image)?
         {
             return self.update(&success, |_| ());
@@ -134,7 +141,7 @@ impl Kubernetes<'_> {
             self.wait_for_pods(last, job.spec.policy.grace)?;
             self.reopen_folder(folder, &image)?;
         }
-        let root = self.root()?;
+        let root = self.root()?.filter(|_| has_program);
         fresh.reads.clear();
         for read in folders::for_pods(job, reads)? {
             if let Read::Folder { location, .. } = read {
@@ -149,6 +156,7 @@ impl Kubernetes<'_> {
         fresh.workload = Some(Workload {
             name: names::of_workload(job, Some(&fresh.inputs), start.ordinal),
             is_jobset: site.has_jobset,
+            is_pathways: job.pathways().is_some(),
             site: self.site_key(),
             ordinal: start.ordinal,
             hosts_per_slice: job.hosts_per_slice,
@@ -156,7 +164,7 @@ impl Kubernetes<'_> {
             image: uses_storage.then(|| image.clone()),
         });
         let reserved = match (&continues, &root) {
-            (None, Some(root)) => Some(self.reserve_folder(root, &fresh, &image)?),
+            (None, Some(root)) => Some(self.reserve_folder(&*self.files(root, &image)?, root, &fresh)?),
             _ => None,
         };
         fresh.output = continues.or(reserved.clone()).map(|location| Output { location, content: None });

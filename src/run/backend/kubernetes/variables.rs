@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::blueprint::{Blueprint, escape};
 use super::fabric::APERTURE;
 use super::names::{INDEX_KEY, REPLICATED_JOB, SLICE_KEY};
-use super::rdma;
+use super::{pathways, rdma};
 use crate::error::Result;
 use crate::image::pinned;
 use crate::names::accelerator::{Accelerator, Fabric, Hardware};
@@ -55,7 +55,10 @@ pub(super) fn of(blueprint: &Blueprint<'_>) -> Vec<Value> {
 }
 
 fn from_annotation(name: &str, key: &str) -> Value {
-    let path = format!("metadata.annotations['{key}']");
+    from_field(name, &format!("metadata.annotations['{key}']"))
+}
+
+pub(super) fn from_field(name: &str, path: &str) -> Value {
     json!({ "name": name, "valueFrom": { "fieldRef": { "fieldPath": path } } })
 }
 
@@ -65,6 +68,9 @@ fn set(variables: &mut Variables, name: &str, value: impl ToString) {
 
 fn of_hardware(blueprint: &Blueprint<'_>) -> Variables {
     let job = blueprint.job;
+    if job.pathways().is_some() {
+        return pathways::client_variables(blueprint).map(|(name, value)| (name.to_owned(), value)).into();
+    }
     let coordinator = blueprint.address("0", "0");
     if job.hardware() == Hardware::Tpu {
         return of_tpu(blueprint, &coordinator);
@@ -96,11 +102,7 @@ fn of_tpu(blueprint: &Blueprint<'_>, coordinator: &str) -> Variables {
         set(&mut variables, "TPU_WORKER_ID", INDEX);
         set(&mut variables, "TPU_WORKER_HOSTNAMES", hosts.join(","));
     }
-    if job.slices > 1 {
-        set(&mut variables, "MEGASCALE_COORDINATOR_ADDRESS", coordinator);
-        set(&mut variables, "MEGASCALE_NUM_SLICES", job.slices);
-        set(&mut variables, "MEGASCALE_SLICE_ID", SLICE);
-    }
+    variables.extend(variables::of_slices(job, SLICE, coordinator));
     variables
 }
 

@@ -1,6 +1,5 @@
 //! Follows a workload to its end, and puts that on record.
 
-use std::io::ErrorKind;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
@@ -8,12 +7,13 @@ use jiff::Timestamp;
 use serde_json::json;
 
 use super::logs::Streams;
-use super::outage::Outage;
 use super::pods::{Pod, Which};
 use super::progress::Progress;
 use super::{Kubernetes, held};
 use crate::error::Result;
 use crate::run::backend::Attempt;
+use crate::run::backend::ledger::Ledger;
+use crate::run::backend::outage::Outage;
 use crate::run::job::Job;
 use crate::run::journal::Journal;
 use crate::run::phase::{Phase, Status};
@@ -200,19 +200,10 @@ impl Kubernetes<'_> {
         Ok(record)
     }
 
-    /// How an attempt stands. If it has ended with nobody watching, that is put on record.
-    pub(super) fn catch_up(&self, mut record: Record) -> Result<Attempt> {
+    /// For [`Ledger::catch_up`].
+    pub(super) fn look_again(&self, mut record: Record) -> Result<Attempt> {
         let status = if record.is_running() { self.status_of(&record)? } else { Status::of_record(&record) };
-        let lock = match self.project.state_folder().and_then(|_| self.history().try_lock()) {
-            // Someone who can only read the folder still learns the status, and records nothing.
-            Err(error)
-                if matches!(error.io_kind(), Some(ErrorKind::PermissionDenied | ErrorKind::ReadOnlyFilesystem)) =>
-            {
-                None
-            }
-            other => other?,
-        };
-        let Some(_lock) = lock else {
+        let Some(_lock) = self.lock_if_writable()? else {
             record.attempt = self.mirror_of(&record)?.map_or(0, |own| own.attempt);
             return Ok(Attempt { record, status });
         };

@@ -5,16 +5,18 @@
 
 use serde_json::{Value, json};
 
+use super::jax_cache;
 use super::keeping::{self, Keeping};
 use super::site::{Claim, Site};
-use super::{jax_cache, programs};
 use crate::error;
 use crate::error::Result;
-use crate::manifest::spec::{Check, MaxText, Program, RunSpec};
+use crate::manifest::spec::{Check, Program, RunSpec};
 use crate::maxtext::settings::{JAX_CACHE, OUTPUT_DIRECTORY, variable_of};
 use crate::names::accelerator::Hardware;
 use crate::output::Location;
 use crate::remote::google::Endpoint;
+use crate::run::backend::programs;
+use crate::run::cluster_outputs::{ADDRESS_VARIABLE, needs_output_folder};
 use crate::run::container::Container;
 use crate::run::job::Job;
 use crate::run::reads::Read;
@@ -22,7 +24,6 @@ use crate::run::{INPUTS, OUTPUT, cluster_outputs};
 
 /// Stands for what a run that has still to end decides.
 pub(super) const UNKNOWN: &str = "known-after-apply";
-const ADDRESS_VARIABLE: &str = "MXB_OUTPUT_URL";
 
 /// A folder of a pod that no claim is behind.
 pub(super) struct Folder {
@@ -46,24 +47,9 @@ pub(super) struct Wiring {
     steps: Option<Location>,
 }
 
-/// This goes by the manifest, since the command that stands in for a finished training needs no folder.
-fn needs_output_folder(job: &Job<'_>) -> bool {
-    let spec = job.manifest.run(job.id).unwrap_or(job.spec);
-    !cluster_outputs::commands(spec).is_empty()
-        || !spec.fixed_outputs().is_empty()
-        || cluster_outputs::name_output_folder(&cluster_outputs::texts(spec))
-}
-
-fn tables(spec: &mut RunSpec) -> impl Iterator<Item = &mut MaxText> {
-    spec.steps.iter_mut().filter_map(|step| match &mut step.program.value {
-        Program::MaxText(call) => Some(&mut **call),
-        Program::Arguments(_) | Program::Script(_) => None,
-    })
-}
-
 /// Hosts that save a checkpoint together wait for each other's files, and would wait for ever.
 pub(super) fn require_shared_folder(job: &Job<'_>, site: &Site, root: &Location) -> Result<()> {
-    let hosts = job.hosts();
+    let hosts = job.programs();
     if hosts == 1 {
         return Ok(());
     }
@@ -130,7 +116,7 @@ impl Wiring {
                 self.folders.push(scratch);
                 return Some(json!({ "bucket": bucket, "prefix": prefix, "at": at }));
             }
-            Some(Location::Here(_)) | None => self.folders.push(scratch),
+            Some(Location::Here(_) | Location::Host { .. }) | None => self.folders.push(scratch),
         }
         None
     }
@@ -156,7 +142,7 @@ impl Wiring {
             paths.push(at);
         }
         self.spec = job.spec.with_values(&paths);
-        for (call, filled) in tables(&mut self.spec).zip(job.spec.with_values(&settings).maxtext()) {
+        for (call, filled) in self.spec.maxtext_mut().zip(job.spec.with_values(&settings).maxtext()) {
             call.settings.clone_from(&filled.settings);
         }
     }
@@ -173,7 +159,7 @@ impl Wiring {
         if (is_looked_into && !site.has_fuse) || job.variable(&variable_of(OUTPUT_DIRECTORY)).is_some() {
             return;
         }
-        for call in tables(&mut self.spec).filter(|call| !call.settings.contains_key(OUTPUT_DIRECTORY)) {
+        for call in self.spec.maxtext_mut().filter(|call| !call.settings.contains_key(OUTPUT_DIRECTORY)) {
             call.settings.insert(OUTPUT_DIRECTORY.to_owned(), location.to_string());
             self.is_direct = true;
         }

@@ -1,4 +1,4 @@
-"""The first process of a pod that cannot mount a bucket: carry.py PLAN COMMAND...
+"""The first process of a pod, or of a run on a host, that cannot mount a bucket: carry.py PLAN COMMAND...
 
 It downloads folders, runs the command, and uploads the output folder however that has ended.
 """
@@ -89,7 +89,7 @@ def main() -> int:
         if output:
             output.upload()
     except (BucketError, OSError, http.client.HTTPException) as error:
-        print(f"mxb: the pod cannot {work}: {error}", file=sys.stderr)
+        print(f"mxb: the run cannot {work}: {error}", file=sys.stderr)
         return code or 1
     return code
 

@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use super::Kubernetes;
+use super::ledger::Ledger;
 use crate::error::{Class, Result};
 
 /// An outage is tolerated for this many times the time-out of one request, which is a day by default.
@@ -16,11 +16,7 @@ pub(super) struct Outage {
 
 impl Outage {
     /// Makes a call. It gives nothing while the cluster is out of reach, and may come back.
-    pub(super) fn tolerate<T>(
-        &mut self,
-        cluster: &Kubernetes<'_>,
-        call: impl FnOnce() -> Result<T>,
-    ) -> Result<Option<T>> {
+    pub(super) fn tolerate<T>(&mut self, cluster: &impl Ledger, call: impl FnOnce() -> Result<T>) -> Result<Option<T>> {
         let error = match call() {
             // A login that has lapsed can be renewed in another terminal.
             Err(error) if error.is(Class::Outage) || error.is(Class::Refused(401)) => error,
@@ -30,10 +26,10 @@ impl Outage {
             }
         };
         if self.since.is_none() {
-            cluster.reporter().status("Waiting", format!("for the cluster of {}: {error}", cluster.id));
+            cluster.reporter().status("Waiting", format!("for the cluster of {}: {error}", cluster.id()));
         }
         let since = self.since.get_or_insert_with(Instant::now);
-        if since.elapsed() < cluster.project.session.http.timeout * MOST_TIMEOUTS {
+        if since.elapsed() < cluster.project().session.http.timeout * MOST_TIMEOUTS {
             return Ok(None);
         }
         Err(error.help("the run goes on without mxb; the next `mxb apply` attaches to it"))

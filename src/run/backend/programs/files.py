@@ -1,27 +1,15 @@
-"""Serves a storage's files to one mxb, through the API server's proxy: serve.py ROOT PORT TOKEN_SHA256 IDLE_SECONDS
-
-A request is `POST /OPERATION?id=…&path=…`. One that takes long is answered with 202, and asked again with the same id.
-"""
+"""The files below the working folder, as mxb asks for them. The statuses are HTTP's."""
 
 import contextlib
 import hashlib
-import hmac
 import json
 import os
-import shutil
-import signal
 import stat
-import sys
-import threading
 import time
-import urllib.parse
-import uuid
 from collections.abc import Iterator
-from concurrent.futures import Future, ThreadPoolExecutor, wait
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 
-# The API server has other statuses for its own troubles.
+# Kubernetes' API server has other statuses for its own troubles.
 DONE, BUSY, TAKEN, ABSENT, FAILED = 200, 202, 409, 410, 422
 # A file that has changed this lately could change again within one tick of its clock.
 SETTLING_NS = 2_000_000_000
@@ -48,6 +36,9 @@ def sha256(path: str) -> str:
 
 def listing(path: str, _: Query, __: bytes) -> bytes:
     """As mxb's own listing of a folder. Only a file whose size or times have changed is read."""
+    # It is slow to import, and most connections to a host list nothing.
+    from concurrent.futures import ThreadPoolExecutor
+
     stamps_path = "/".join(path.split("/")[:3]) + ".stamps"
     stamps: dict[str, list[Any]] = {}
     with contextlib.suppress(OSError, ValueError), open(stamps_path) as file:
@@ -71,7 +62,9 @@ def listing(path: str, _: Query, __: bytes) -> bytes:
         entries = {own[len(path) + 1 :]: entry for own, entry in zip(files, described, strict=True)}
     if stamps != before:
         with contextlib.suppress(OSError):
-            write(stamps_path, {"draft": uuid.uuid4().hex, "offset": "0", "mode": "644"}, json.dumps(stamps).encode())
+            write(
+                stamps_path, {"draft": os.urandom(16).hex(), "offset": "0", "mode": "644"}, json.dumps(stamps).encode()
+            )
     return json.dumps({"entries": entries}).encode()
 
 
@@ -123,6 +116,8 @@ def folder(path: str, _: Query, __: bytes) -> bytes:
 
 
 def remove(path: str, _: Query, __: bytes) -> bytes:
+    import shutil
+
     if os.path.isdir(path) and not os.path.islink(path):
         shutil.rmtree(path)
     elif os.path.lexists(path):
@@ -145,56 +140,3 @@ def perform(operation: str, query: Query, body: bytes) -> tuple[int, bytes]:
     except OSError as error:
         is_taken = operation == "create" and isinstance(error, FileExistsError)
         return TAKEN if is_taken else FAILED, str(error).encode(errors="replace")
-
-
-class Server(ThreadingHTTPServer):
-    request_queue_size = 64
-
-    def __init__(self, port: int, token_digest: str) -> None:
-        super().__init__(("", port), Handler)
-        self.token_digest = token_digest
-        self.workers = ThreadPoolExecutor(32)
-        self.tasks: dict[str, Future[tuple[int, bytes]]] = {}
-        self.last_request = time.monotonic()
-
-
-class Handler(BaseHTTPRequestHandler):
-    server: Server
-
-    def do_POST(self) -> None:
-        token = self.headers.get("X-Mxb-Token", "").encode()
-        if not hmac.compare_digest(hashlib.sha256(token).hexdigest(), self.server.token_digest):
-            self.send_error(401)
-            return
-        self.server.last_request = time.monotonic()
-        operation, _, parameters = self.path.lstrip("/").partition("?")
-        query = dict(urllib.parse.parse_qsl(parameters))
-        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        tasks = self.server.tasks
-        if query["id"] not in tasks:
-            tasks[query["id"]] = self.server.workers.submit(perform, operation, query, body)
-        is_done = wait([tasks[query["id"]]], timeout=10).done
-        status, answer = tasks.pop(query["id"]).result() if is_done else (BUSY, b"")
-        self.server.last_request = time.monotonic()
-        self.send_response(status)
-        self.send_header("Content-Type", "application/octet-stream")
-        self.send_header("Content-Length", str(len(answer)))
-        self.end_headers()
-        self.wfile.write(answer)
-
-    def log_message(self, *_: Any, **__: Any) -> None:
-        pass
-
-
-def main() -> None:
-    root, port, token_digest, idle_seconds = sys.argv[1:]
-    signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
-    os.chdir(root)
-    server = Server(int(port), token_digest)
-    threading.Thread(target=server.serve_forever, daemon=True).start()
-    while time.monotonic() - server.last_request < int(idle_seconds):
-        time.sleep(1)
-
-
-if __name__ == "__main__":
-    main()

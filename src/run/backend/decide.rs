@@ -1,15 +1,15 @@
 //! What a run needs, given every attempt that the cluster and this folder know of. This only reads.
 
-use super::Kubernetes;
+use super::ledger::Ledger;
+use super::{Attempt, Decision, Next, Outdated, Question, Start};
 use crate::error;
 use crate::error::Result;
 use crate::output::Location;
-use crate::run::backend::{Attempt, Backend, Decision, Next, Outdated, Question, Start};
 use crate::run::job::Job;
 use crate::run::phase::Phase;
 use crate::run::record::{Record, State};
 
-pub(super) fn decide(cluster: &Kubernetes<'_>, job: &Job<'_>, question: &Question) -> Result<Decision> {
+pub(super) fn decide(cluster: &impl Ledger, job: &Job<'_>, question: &Question) -> Result<Decision> {
     let records = known_records(cluster, question)?;
     let newest = records.iter().max_by_key(|record| record.started).cloned();
     let matching = records.iter().filter(|record| question.matches(record));
@@ -43,7 +43,7 @@ pub(super) fn decide(cluster: &Kubernetes<'_>, job: &Job<'_>, question: &Questio
 }
 
 /// Where the cluster's record has gone, those in its bucket and in this folder count.
-fn known_records(cluster: &Kubernetes<'_>, question: &Question) -> Result<Vec<Record>> {
+fn known_records<L: Ledger>(cluster: &L, question: &Question) -> Result<Vec<Record>> {
     let mut records = cluster.records()?;
     records.retain(|record| cluster.is_of_manifest(record) || question.matches(record));
     let is_on_record = records.iter().any(|record| question.matches(record));
@@ -51,7 +51,7 @@ fn known_records(cluster: &Kubernetes<'_>, question: &Question) -> Result<Vec<Re
         && let Some(inputs) = &question.inputs
         && let Some(root @ Location::Bucket { bucket, .. }) = &cluster.root()?
         && let Some(success) =
-            cluster.successes_in(&cluster.project.session.google().bucket(bucket), root, inputs)?.pop()
+            cluster.successes_in(&cluster.project().session.google().bucket(bucket), root, inputs)?.pop()
     {
         let own = cluster.history().newest(|record| question.matches(record))?;
         if own.is_none_or(|own| own.started <= success.started) {
@@ -67,9 +67,9 @@ fn known_records(cluster: &Kubernetes<'_>, question: &Question) -> Result<Vec<Re
     if cluster.holds(&own) || (!is_on_record && own.output.is_some() && !own.is_running()) {
         records.push(own);
     } else if own.is_running() && !question.rerun {
-        let error =
-            error!("attempt {} was submitted to another server or namespace, and may still be running", own.attempt);
-        return Err(error.help("switch the kubeconfig back; or to start it here as well, pass --rerun"));
+        let (there, way_back) = L::ELSEWHERE;
+        let error = error!("attempt {} was submitted to {there}, and may still be running", own.attempt);
+        return Err(error.help(format!("{way_back}; or to start it here as well, pass --rerun")));
     }
     Ok(records)
 }
@@ -86,10 +86,12 @@ fn after_unfinished(job: &Job<'_>, own: Attempt, question: &Question, others: &m
         return Next::Start(Start { ordinal: ordinal(&own.record), ..Start::default() });
     }
     let continues = phase == Phase::Lost && can_continue(job, &own.record);
-    if phase == Phase::Cancelled || continues || (question.rerun && phase.is_final()) {
+    if matches!(phase, Phase::Cancelled | Phase::Interrupted) || continues || (question.rerun && phase.is_final()) {
         let mut last = own.record.clone();
         if continues {
             last.state = State::Lost;
+        } else if phase == Phase::Interrupted {
+            last.state = State::Interrupted;
         }
         let next = start_after(last);
         others.push(own);
@@ -98,9 +100,9 @@ fn after_unfinished(job: &Job<'_>, own: Attempt, question: &Question, others: &m
     Next::Attach(own)
 }
 
-fn after_finished(cluster: &Kubernetes<'_>, job: &Job<'_>, record: Record, question: &Question) -> Next {
+fn after_finished(cluster: &impl Ledger, job: &Job<'_>, record: Record, question: &Question) -> Next {
     // An attempt that was under way when this command began is its attempt too, however it has ended.
-    let has_just_ended = record.finished.is_some_and(|end| end > cluster.project.session.host.now);
+    let has_just_ended = record.finished.is_some_and(|end| end > cluster.project().session.host.now);
     let stands = match record.state {
         State::Failed | State::Cancelled => has_just_ended,
         State::Lost if can_continue(job, &record) => has_just_ended && !question.rerun,

@@ -1,8 +1,12 @@
-//! The programs of `mxb` that run in pods. They need only Python 3.10, and are passed on the command line.
+//! The programs of `mxb` that run in pods and on hosts. They need only Python 3.10.
 
 /// What the programs share, each with the start of the line that imports it.
-const MODULES: [(&str, &str); 2] =
-    [("from bucket import ", include_str!("bucket.py")), ("from child import ", include_str!("child.py"))];
+const MODULES: [(&str, &str); 3] = [
+    ("from bucket import ", include_str!("bucket.py")),
+    ("from child import ", include_str!("child.py")),
+    ("from files import ", FILES),
+];
+pub const FILES: &str = include_str!("files.py");
 pub const CARRY: &str = include_str!("carry.py");
 pub const KEEP: &str = include_str!("keep.py");
 pub const RELAY: &str = include_str!("relay.py");
