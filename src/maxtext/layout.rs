@@ -165,8 +165,10 @@ impl Layout {
             None if self.is_module => vec!["-m".to_owned(), self.trainer.module.to_owned()],
             None => vec![below(&self.root, self.trainer.path)],
         };
-        if let Some(config) = choice.config.or(self.config.as_deref()) {
+        if let Some(config) = choice.config {
             arguments.push(config.to_owned());
+        } else if let Some(base) = &self.config {
+            arguments.push(default_config(base, choice.module));
         } else if self.trainer.needs_config {
             return Err(error!("the MaxText of {} has no {BASE_CONFIG}", self.trainer.path)
                 .help("copy the whole checkout, and check that `exclude` and .dockerignore keep its configs"));
@@ -183,16 +185,29 @@ impl Layout {
     }
 }
 
+/// The file beside `base` that MaxText itself gives a module that is started without one.
+fn default_config(base: &str, module: Option<&str>) -> String {
+    let own = match module.and_then(|module| module.strip_prefix("maxtext.trainers.post_train.")) {
+        Some("distillation.train_distill") => "post_train/distillation.yml",
+        Some("dpo.train_dpo") => "post_train/dpo.yml",
+        Some("rl.train_rl") => "post_train/rl.yml",
+        Some("sft.train_sft" | "sft.train_sft_native") => "post_train/sft.yml",
+        _ => BASE_NAME,
+    };
+    format!("{}{own}", base.trim_end_matches(BASE_NAME))
+}
+
 /// [`Layout::start`] for an image whose files are not known. The layout is found when the container starts.
 pub fn start_unseen(choice: Choice<'_>) -> Vec<String> {
     if let (Some(module), Some(config)) = (choice.module, choice.config) {
         return vec!["-m".to_owned(), module.to_owned(), config.to_owned()];
     }
+    let configs: Vec<String> = base_configs().iter().map(|base| default_config(base, choice.module)).collect();
     let search = json!({
         "roots": IMAGE_ROOTS,
         "trainers": TRAINERS,
         "package_imports": PACKAGE_IMPORTS,
-        "configs": base_configs(),
+        "configs": configs,
         "module": choice.module,
         "config": choice.config,
     });

@@ -72,7 +72,7 @@ pub const PERSISTENCE: &str = "ENABLE_PATHWAYS_PERSISTENCE";
 pub struct Pathways {
     pub is_elastic: bool,
     pub has_persistence: bool,
-    pub chips_per_host: u32,
+    pub devices_per_host: u32,
 }
 
 impl Implied<'_> {
@@ -119,7 +119,7 @@ pub fn arguments(
             imply("checkpoint_storage_use_zarr3", "false");
         }
         if implied.module.is_some_and(|module| module.ends_with(".train_rl")) {
-            imply("chips_per_vm", &pathways.chips_per_host.to_string());
+            imply("chips_per_vm", &pathways.devices_per_host.to_string());
         }
     }
     imply(RUN_NAME, &implied.run_name());

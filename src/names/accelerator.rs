@@ -93,7 +93,7 @@ const TPUS: [TpuFamily; 6] = [
         name: "v5litepod",
         label: "tpu-v5-lite-podslice",
         machine: "ct5lp-hightpu",
-        smallest: 8,
+        smallest: 1,
         shapes: Shapes::Flat,
     },
     TpuFamily {

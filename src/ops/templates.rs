@@ -25,6 +25,7 @@ const TEMPLATES: &[(&str, &str)] = &[
     ("nightly-images", include_str!("../../recipes/nightly-images.toml")),
     ("unit-tests", include_str!("../../recipes/unit-tests.toml")),
     ("ironwood-lustre", include_str!("../../recipes/ironwood-lustre.toml")),
+    ("rl", include_str!("../../recipes/rl.toml")),
     ("mixtral-8x7b", include_str!("../../recipes/mixtral-8x7b.toml")),
 ];
 

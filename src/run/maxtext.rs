@@ -211,7 +211,7 @@ fn settings_of(job: &Job<'_>, call: &MaxText, output: &str) -> Vec<String> {
         pathways: job.pathways().map(|pathways| settings::Pathways {
             is_elastic: pathways.elastic_slices > 0,
             has_persistence: job.variable(settings::PERSISTENCE) == Some("1"),
-            chips_per_host: job.accelerator().map_or(0, |accelerator| accelerator.chips_per_host),
+            devices_per_host: job.accelerator().map_or(0, |own| own.chips_per_host * own.devices_per_chip),
         }),
         module: call.module.as_deref().map(String::as_str),
     };

@@ -40,7 +40,7 @@ def faults_of(value, schema, schemas, place):
         yield f"{place} cannot be {value}"
     elif schema.get("format") in ("int64", "uint64") and not value.isdigit():
         yield f"{place} is not a number"
-    elif kind == "string" and not re.fullmatch(schema.get("pattern", ".*"), value):
+    elif kind == "string" and not re.fullmatch(schema.get("pattern", "(?s).*"), value):
         yield f"{place} does not fit {schema['pattern']}"
     elif kind == "array":
         for item in value:

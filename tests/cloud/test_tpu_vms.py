@@ -141,8 +141,12 @@ class TpuVms(WithGcloud):
     def test_gcloud_sends_the_same(self):
         self.write(VMS + 'accelerator = "v5p-16"\ncapacity.reservation = "r"')
         self.converge()
+        image = "projects/ubuntu-os-accelerator-images/global/images/family/ubuntu-accel-2204-amd64-tpu-v5e-v5p-v6e"
+        self.cloud.things["compute", image] = {"name": "ubuntu", "selfLink": self.cloud.link("compute", image)}
         self.agree(
-            "compute instance-templates create other --instance-template-region=us-central1 --scopes=cloud-platform"
+            f"compute instance-templates create other --image-family={image.split('/')[-1]}"
+            " --image-project=ubuntu-os-accelerator-images"
+            " --instance-template-region=us-central1 --scopes=cloud-platform"
             " --machine-type=ct5p-hightpu-4t --maintenance-policy=TERMINATE --provisioning-model=RESERVATION_BOUND"
             " --instance-termination-action=DELETE --reservation-affinity=specific --reservation=r --tags=mxb-vm",
             "/instanceTemplates",

@@ -207,7 +207,7 @@ fn without_debian_packages(text: &str) -> String {
 #[test]
 fn every_recipe_is_a_template_that_loads_in_a_new_folder() {
     let project = Project::new("");
-    let others = ["dev", "nightly-images", "unit-tests", "mixtral-8x7b", "ironwood-lustre"]
+    let others = ["dev", "nightly-images", "unit-tests", "mixtral-8x7b", "ironwood-lustre", "rl"]
         .map(|name| recipes().join(format!("{name}.toml")));
     let help = project.mxb("init --help").ok().stdout.split_whitespace().collect::<Vec<_>>().join(" ");
     for path in manifests_in(&recipes().join("images")).into_iter().chain(others) {
@@ -562,4 +562,16 @@ fn the_ironwood_workloads_have_the_guides_pins_and_mount_lustre() {
     }
     let llama = jobsets.iter().find(|jobset| jobset.to_string().contains("model_name=llama3.1-70b")).unwrap();
     assert_eq!(variable(container(llama), "LIBTPU_INIT_ARGS").as_str().unwrap().split(' ').count(), 15);
+}
+
+#[test]
+fn the_rl_template_drives_its_slice_through_servers_that_fit_its_jax() {
+    let world = World::new("rl");
+    let own = format!("pathways = {{ server = '{0}/server', proxy = '{0}/proxy' }}", world.registry.host());
+    world.project.edit("pathways = true", &own);
+    let [server, _] = ["server", "proxy"].map(|name| world.registry.publish(name, "jax-0.12.0.1", &[], json!({})));
+    let vars = "--var project=p --var output=gs://out --var checkpoint=gs://in/0/items --var accelerator=tpu7x-4x4x4";
+    let jobset = world.project.mxb(&format!("render {vars}")).ok().json()[0].clone();
+    assert!(container(&jobset)["args"].as_array().unwrap().contains(&json!("chips_per_vm=8")));
+    assert!(jobset["spec"]["replicatedJobs"][1].to_string().contains(&server));
 }

@@ -1,4 +1,4 @@
-"""Holds `mxb render` against `xpk workload create --dry-run`, field by field. Usage: compare_xpk.py MXB XPK
+"""Holds `mxb render` against the dry runs of `xpk workload`, field by field. Usage: compare_xpk.py MXB XPK
 
 Run it with XPK's own Python, in an empty folder, where there is no network. A difference that is not listed here
 fails, and so does a listed one that never occurs. docs/reference/kubernetes.md gives the reasons.
@@ -57,6 +57,14 @@ DELIBERATE = [
     (SEVERAL_CARDS, r"-annotations\.(networking\.gke\.io/.*|kueue\.x-k8s\.io/podset-preferred-topology)"),
     ("gb200", r"[-~]pod\.tolerations\[kubernetes\.io/arch\]\.(operator|value|effect)"),
 ]
+PATHWAYS_CASES = [
+    *[("plain", accelerator, "", "") for accelerator in ("v4-16", "v5litepod-16", "v5p-128", "tpu7x-4x4x4")],
+    ("elastic", "v6e-16", ", elastic-slices = 1", "--elastic-slices=1"),
+    ("headless", "v6e-16", ", headless = true", "--headless"),
+    ("colocated", "v6e-16", ', colocated-python = "i"', "--colocated-python-sidecar-image={}"),
+]
+WITH_PATHWAYS = [
+]
 
 
 def flatten(value, path, into):
@@ -73,25 +81,57 @@ def flatten(value, path, into):
     return into
 
 
-def fields(jobset, name):
+def fields_of_job(replicated):
     """Every field, with a volume written at its mount, since its own name means nothing."""
-    jobset = json.loads(json.dumps(jobset).replace(f'"{name}"', '"NAME"'))
-    (replicated,) = jobset["spec"].pop("replicatedJobs")
-    job = replicated.pop("template")["spec"]
+    job = replicated["template"].pop("spec")
     template = job.pop("template")
-    pod, annotations = template["spec"], template["metadata"].get("annotations") or {}
-    (container,) = pod.pop("containers")
-    volumes = {volume.pop("name"): volume for volume in pod.pop("volumes")}
-    for each in [container, *pod.get("initContainers", [])]:
+    pod, metadata = template["spec"], template.get("metadata") or {}
+    annotations = metadata.get("annotations") or {}
+    container, *others = pod.pop("containers")
+    volumes = {volume.pop("name"): volume for volume in pod.pop("volumes", None) or []}
+    for each in [container, *(pod.get("initContainers") or [])]:
         for mount in each.get("volumeMounts") or []:
             mount["source"] = volumes[mount.pop("name")]
     if interfaces := annotations.get("networking.gke.io/interfaces"):
         annotations["networking.gke.io/interfaces"] = json.dumps(json.loads(interfaces))
-    parts = {"replicated": replicated, "job": job, "labels": template["metadata"]["labels"], "annotations": annotations}
-    return flatten(jobset | parts | {"pod": pod, "container": container}, "", {})
+    parts = {"replicated": replicated, "job": job, "labels": metadata.get("labels"), "annotations": annotations}
+    return parts | {"pod": pod, "container": container, "others": others}
 
 
-def main(mxb, xpk):
+def fields(jobset, name):
+    jobset = json.loads(json.dumps(jobset).replace(f'"{name}"', '"NAME"'))
+    jobs = {job["name"]: fields_of_job(job) for job in jobset["spec"].pop("replicatedJobs")}
+    return flatten(jobset | jobs.pop("slice-job", jobs), "", {})
+
+
+def render(mxb, *arguments):
+    (ours,) = json.loads(subprocess.check_output([mxb, "render", "-q", *arguments]))
+    return fields(ours, ours["metadata"]["name"])
+
+
+def dry_run(xpk, subcommand, *arguments):
+    place = "--dry-run --project=p --zone=us-east5-b --cluster=c --workload=w --output-manifest-file=theirs.yaml"
+    done = subprocess.run([xpk, "workload", subcommand, *place.split(), *arguments], capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return fields(yaml.safe_load(Path("theirs.yaml").read_text()), "w")
+
+
+def unlisted(comparisons, deliberate):
+    """Each comparison is a case's name, our fields and theirs."""
+    used, faults = set(), []
+    for case, ours, theirs in comparisons:
+        same = [path for path in ours if ours[path] == theirs.get(path)]
+        print(f"{case}: {len(same)} fields are the same")
+        for path in sorted((ours.keys() | theirs.keys()) - set(same)):
+            difference = ("+" if path not in theirs else "-" if path not in ours else "~") + path
+            rules = [rule for rule in deliberate if re.match(rule[0], case) and re.fullmatch(rule[1], difference)]
+            used.update(rules)
+            if not rules:
+                faults.append(f"{case}: {difference}: {ours.get(path, '')[:80]!r}, {theirs.get(path, '')[:80]!r}")
+    return faults + [f"never occurs: {rule}" for rule in deliberate if rule not in used]
+
+
+def workloads(mxb, xpk):
     Path("maxtext.toml").write_text("""
         project.name = "compared"
         vars = { accelerator = "", slices = 1 }
@@ -99,40 +139,35 @@ def main(mxb, xpk):
         image.i = { push = "registry.example/image" }
         run.w = { image = "i", cluster = "c", command = "echo hello", env.OWN = "1", restarts = 2, priority = "high" }
     """)
-    used, unlisted = set(), []
     for accelerator, count in CASES:
-        rendered = subprocess.check_output(
-            [mxb, "render", "-q", f"--var=accelerator={accelerator}", f"--var=slices={count}"]
-        )
-        (ours,) = json.loads(rendered)
-        ours = fields(ours, ours["metadata"]["name"])
-        arguments = "workload create --dry-run --project=p --zone=us-east5-b --cluster=c --workload=w --env=OWN=1"
+        ours = render(mxb, f"--var=accelerator={accelerator}", f"--var=slices={count}")
         size = f"--num-{'nodes' if re.match(GPU, accelerator) else 'slices'}={count}"
-        more = [
-            "--max-restarts=2",
-            "--priority=high",
-            f"--device-type={accelerator}",
-            size,
-            f"--docker-image={ours['container.image']}",
-        ]
-        command = [xpk, *arguments.split(), *more, "--command=echo hello", "--output-manifest-file=theirs.yaml"]
-        done = subprocess.run(command, capture_output=True, text=True)
-        assert done.returncode == 0, done.stdout + done.stderr
-        theirs = fields(yaml.safe_load(Path("theirs.yaml").read_text()), "w")
-        same = [path for path in ours if ours[path] == theirs.get(path)]
-        print(f"{accelerator}: {len(same)} fields are the same")
-        for path in sorted((ours.keys() | theirs.keys()) - set(same)):
-            difference = ("+" if path not in theirs else "-" if path not in ours else "~") + path
-            rules = [
-                rule for rule in DELIBERATE if re.match(rule[0], accelerator) and re.fullmatch(rule[1], difference)
-            ]
-            used.update(rules)
-            if not rules:
-                unlisted.append(
-                    f"{accelerator}: {difference}: {ours.get(path, '')[:80]!r}, {theirs.get(path, '')[:80]!r}"
-                )
-    unlisted += [f"never occurs: {rule}" for rule in DELIBERATE if rule not in used]
-    sys.exit("\n".join(unlisted) or 0)
+        more = ["--env=OWN=1", "--max-restarts=2", "--priority=high", f"--device-type={accelerator}", size]
+        image = f"--docker-image={ours['container.image']}"
+        yield accelerator, ours, dry_run(xpk, "create", *more, image, "--command=echo hello")
 
 
-main(*sys.argv[1:])
+def workloads_with_pathways(mxb, xpk):
+    server, proxy = (f"registry.example/{name}@sha256:{'0' * 64}" for name in ("server", "proxy"))
+    image = "registry.example/image@sha256:known-after-apply"
+    for case, accelerator, setting, flag in PATHWAYS_CASES:
+        program = "" if case == "headless" else 'image = "i"\ncommand = "echo hello"'
+        Path("maxtext.toml").write_text(f"""
+            project.name = "compared"
+            cluster.c = {{ kind = "kubernetes", accelerator = "{accelerator}", slices = 2 }}
+            image.i = {{ push = "registry.example/image" }}
+            [run.w]
+            cluster = "c"
+            {program}
+            pathways = {{ server = "{server}", proxy = "{proxy}", scratch = "gs://bucket/scratch" {setting} }}
+        """)
+        arguments = [f"--tpu-type={accelerator}", "--num-slices=2", "--pathways-gcs-location=gs://bucket/scratch"]
+        arguments += [f"--server-image={server}", f"--proxy-server-image={proxy}", *flag.format(image).split()]
+        if program:
+            arguments += [f"--docker-image={image}", "--command=echo hello"]
+        yield case, render(mxb), dry_run(xpk, "create-pathways", *arguments)
+
+
+programs = sys.argv[1:]
+found = unlisted(workloads(*programs), DELIBERATE) + unlisted(workloads_with_pathways(*programs), WITH_PATHWAYS)
+sys.exit("\n".join(found) or 0)

@@ -7,6 +7,8 @@ import sys
 import termios
 import time
 
+# It ends in `$` on the rig's hosts, where the user is not root.
+PROMPT = os.environ.get("PROMPT", "# ").encode()
 pid, terminal = pty.fork()
 if pid == 0:
     termios.tcsetwinsize(0, (31, 101))
@@ -29,14 +31,14 @@ def is_raw():
     return not termios.tcgetattr(terminal)[3] & termios.ICANON
 
 
-expect(b"# ")
+expect(PROMPT)
 assert is_raw()
 expect(b"31 101", b"stty size\r")
 termios.tcsetwinsize(terminal, (42, 77))
 expect(b"42 77", b"stty size\r")
 os.write(terminal, b"echo sleeps $((1 + 1)); sleep 600\r")
 expect(b"sleeps 2")
-expect(b"# ", b"\x03")
+expect(PROMPT, b"\x03")
 os.write(terminal, b"exit 7\r")
 assert os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]) == 7
 assert not is_raw()

@@ -13,7 +13,7 @@ make_pathways() {
 source.server.path = "pathways_server.py"
 [image.server]
 base = "$PLAIN_REGISTRY/debian:python"
-copy."/server.py" = "server"
+copy = { source = "server", to = "/server.py" }
 entrypoint = ["python3", "/server.py"]
 push = ["$PLAIN_REGISTRY/pathways/server:1", "$PLAIN_REGISTRY/pathways/proxy:1"]
 TOML

@@ -174,7 +174,7 @@ command = """$SHOUTING_SERVER echo up; sleep 600"""
 TOML
   mxb apply --yes --detach
   wait_for 60 logged r up --host 1
-  can_be_entered r
+  PROMPT='$ ' can_be_entered r
   mxb cancel r
   wait "${FORWARDS[@]}" || true
 }
