@@ -55,7 +55,9 @@ class Lab:
         require(said in (project / "code/main.sh").read_text(), "the edit did not run")
 
     def contender(self, name: str, command: Command, project: Path, last_host: int) -> Contender:
-        return Contender(name, command, project, lambda: self.edit(project), lambda: self.has_started(project, last_host))
+        return Contender(
+            name, command, project, lambda: self.edit(project), lambda: self.has_started(project, last_host)
+        )
 
     def bytes_sent(self) -> int:
         (link,) = json.loads(run([*self.rig.prefix, "ip", "-j", "-s", "link", "show", "host1"], self.rig.state))

@@ -63,7 +63,21 @@ PATHWAYS_CASES = [
     ("headless", "v6e-16", ", headless = true", "--headless"),
     ("colocated", "v6e-16", ', colocated-python = "i"', "--colocated-python-sidecar-image={}"),
 ]
+WITH_CLIENT = "plain|elastic|colocated"
+# docs/reference/pathways.md gives the reasons for these.
 WITH_PATHWAYS = [
+    ("", r"\+.*labels\.(mxb|xpk\.google\.com)/workload"),
+    ("", r"\+[\w-]+\.annotations\.cluster-autoscaler\.kubernetes\.io/safe-to-evict"),
+    ("", r"[-+]spec\.failurePolicy\..*|-spec\.suspend|\+[\w-]+\.job\.podFailurePolicy.*"),
+    ("", r"-.*\.imagePullPolicy|~[\w-]+\.container\.name|\+[\w-]+\.pod\.serviceAccountName"),
+    ("", r"\+pathways-head\.pod\.(priorityClassName|terminationGracePeriodSeconds)"),
+    (WITH_CLIENT, r"[+~]pathways-head\.container\.(command|args)\[\d\]"),
+    (WITH_CLIENT, r"[-+~]pathways-head\.container\.env\[(MXB_\w+|JAX_\w+|PATHWAYS_HEAD|PYTHONUNBUFFERED)\].*"),
+    (WITH_CLIENT, r"[-+]pathways-head\.container\.volumeMounts\[(/tmp|/dev/shm|/mxb/output)\].*"),
+    ("plain|colocated", r"~worker\.pod\.restartPolicy"),
+    ("elastic|headless", r"~worker\.job\.backoffLimit"),
+    ("headless", r"-pathways-head\.(container|others\[pathways-rm\])\.restartPolicy"),
+    ("headless", r"\+pathways-head\.pod\.shareProcessNamespace|~worker\.pod\.terminationGracePeriodSeconds"),
 ]
 
 
