@@ -77,10 +77,11 @@ TOML
   holds said.json '.proxy.xla_tpu_a == "1" and (.proxy | has("megascale_b") | not) and .manager.instance_type == "tpuv6e:2x4"'
   holds said.json '[.workers[] | .megascale_b, .xla_tpu_a] == ["2", null, "2", null]'
   logged r serving --host 2
+  mxb shell r -- touch /tmp/first
   evict_a_worker
-  wait_for 120 test_status '.evictions == 1 and .restarts == 0 and .state == "running"'
-  wait_for 120 mxb shell r -- touch /tmp/go
+  wait_for 120 mxb shell r -- sh -c 'test ! -e /tmp/first && touch /tmp/go'
   mxb apply --yes
+  test_status '.evictions == 1 and .restarts == 0'
   wait_for 60 has_no_live_pods
 }
 

@@ -1,4 +1,4 @@
-"""A project's working folder on this host. Before each start it gets the files of that attempt, and loses all others."""
+"""A project's working folder on this host. Before each start it gets the files of that attempt, and no others."""
 
 import json
 import os
