@@ -4,10 +4,12 @@ use std::time::{Duration, Instant};
 
 use super::proposal::Proposal;
 use crate::cloud::converge;
+use crate::cloud::tpu_vm::{self, Fate};
 use crate::digest::Fields;
+use crate::error;
 use crate::error::{Class, Result};
 use crate::manifest::NodeId;
-use crate::manifest::spec::{Cluster, TpuVm};
+use crate::manifest::spec::Cluster;
 use crate::run::backend::Connection;
 use crate::system::process;
 
@@ -28,15 +30,19 @@ pub fn await_boot<'a>(proposal: &Proposal<'a>, id: &'a NodeId) -> Result<()> {
 /// Returns when every host answers again. Slices that Google has taken back are made anew.
 pub fn await_return<'a>(proposal: &Proposal<'a>, id: &'a NodeId) -> Result<()> {
     let project = proposal.project;
-    let is_preemptible = project.manifest.cluster(id)?.tpu_vm().is_some_and(TpuVm::is_preemptible);
+    let has_vms = project.manifest.cluster(id)?.tpu_vm().is_some();
     let make_anew = || {
-        if !is_preemptible {
+        if !has_vms {
             return Ok(());
         }
         // Every run that was there does this, and none may delete what another has just made.
         let key = Fields::new().set("project", &project.manifest.name).set("cluster", id).key("make-anew/1");
         let _turn = project.session.store.lock(&key)?;
-        converge::apply(project, id, &[])
+        match tpu_vm::fate(project, id)? {
+            Fate::Unchanged => Ok(()),
+            Fate::Spent => converge::apply(project, id, &[]),
+            Fate::Deleted => Err(error!("the machines of {id} were deleted").help("`mxb apply` makes them anew")),
+        }
     };
     wait(proposal, id, MOST_TIMEOUTS_TO_RETURN, make_anew)
 }
@@ -47,9 +53,10 @@ fn wait<'a>(proposal: &Proposal<'a>, id: &'a NodeId, timeouts: u32, mend: impl F
     let deadline = Instant::now() + project.session.http.timeout * timeouts;
     let mut progress = None;
     loop {
-        mend()?;
-        let connected = proposal.request.backends.connect(project, id, &cluster);
-        let reached = connected.and_then(|connection: Connection<'_>| connection.require(&cluster)?.reach_hosts());
+        let reached = mend().and_then(|()| match proposal.request.backends.connect(project, id, &cluster)? {
+            Connection::NotCreated => Err(error!("its first host is not running").class(Class::Outage)),
+            connection => connection.require(&cluster)?.reach_hosts(),
+        });
         match reached {
             Err(error) if error.is(Class::Outage) && Instant::now() < deadline => {
                 let waiting = || project.session.reporter.progress("Waiting", format!("for {id}: {error}"), None);

@@ -14,7 +14,7 @@ pub mod inside;
 mod network;
 mod node_account;
 pub mod part;
-mod pools;
+pub mod pools;
 pub mod queues;
 pub mod readiness;
 mod storage;

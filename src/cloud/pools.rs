@@ -6,7 +6,6 @@ use serde_json::{Value, json};
 use super::gke::{Cluster, DEFAULT_POOL};
 use super::gpus;
 use super::part::{Fact, Need, Owner, Part, Request, Role, named, without_nulls};
-use super::queues::HEAD_POOL;
 use super::view::{Subject, View, description, is_marked};
 use crate::error::Result;
 use crate::manifest::spec::{Capacity, ClusterSpec, Gke};
@@ -16,6 +15,8 @@ use crate::text::json::{items, word};
 
 /// It says what the capacity is, where the API leaves the field out.
 const CAPACITY_LABEL: &str = "mxb-capacity";
+/// The pool for the heads of Pathways.
+pub const HEAD_POOL: &str = "cpu-np";
 const HEAD_MACHINE: &str = "n2-standard-64";
 const MOST_HEADS: u32 = 20;
 const SCOPES: [&str; 8] = [

@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 use super::gke::Cluster;
 use super::inside::{self, Wanted};
 use super::part::{KUEUE, Part, object};
+use super::pools::HEAD_POOL;
 use super::{gpus, pools};
 use crate::error::Result;
 use crate::manifest::spec::Capacity;
@@ -12,8 +13,6 @@ use crate::names::accelerator::Hardware;
 
 pub const XPK_QUEUE: &str = "multislice-queue";
 pub const XPK_ACCOUNT: &str = "xpk-sa";
-/// The pool for the heads of Pathways.
-pub const HEAD_POOL: &str = "cpu-np";
 const HEAD_FLAVOR: &str = "cpu-user";
 const PRIORITIES: [(&str, u32); 5] =
     [("very-low", 100), ("low", 250), ("medium", 500), ("high", 750), ("very-high", 1000)];

@@ -78,7 +78,10 @@ impl Needs {
             records.iter().filter(|record| self.present.is_at_key(id, record) != Some(false)).collect();
         let mut kept = Vec::new();
         for (position, record) in current.iter().enumerate() {
-            let mut newer = current[..position].iter().filter(|other| other.inputs == record.inputs);
+            // A cluster that is pointed elsewhere and back again has the results that it had.
+            let site = |record: &Record| record.workload.as_ref().map(|workload| workload.site);
+            let is_alike = |other: &&&Record| other.inputs == record.inputs && site(other) == site(record);
+            let mut newer = current[..position].iter().filter(is_alike);
             // Of one key: the last success, and the last attempt, which the next may go on from.
             if !newer.any(|other| other.has_succeeded() || !record.has_succeeded()) {
                 kept.push(*record);

@@ -29,7 +29,8 @@ pub struct Locked {
 
 pub fn lock(workspace: &Workspace<'_>, targets: &[String], options: Options) -> Result<Locked> {
     let manifest = workspace.manifest;
-    let selection = select(manifest, targets, workspace.session.reporter)?;
+    let mut selection = select(manifest, targets, workspace.session.reporter)?;
+    selection.nodes.extend(runs_with_pathways(manifest, targets)?);
     let options = lock::Options {
         locked: options.locked,
         upgrade: options.upgrade,
@@ -45,6 +46,17 @@ pub fn lock(workspace: &Workspace<'_>, targets: &[String], options: Options) -> 
     }
     let held = lock::held::explain(&project, &selection.nodes, &options, &changes)?;
     Ok(Locked { changes, held })
+}
+
+/// The lock has their servers' images.
+fn runs_with_pathways(manifest: &Manifest, targets: &[String]) -> Result<Vec<NodeId>> {
+    let mut nodes = if targets.is_empty() {
+        manifest.graph.order().to_vec()
+    } else {
+        manifest.graph.closure(&manifest.find_all(targets)?)
+    };
+    nodes.retain(|id| id.kind == Kind::Run && manifest.run(id).is_ok_and(|run| run.pathways.is_some()));
+    Ok(nodes)
 }
 
 /// The nodes that have a part in the lock, among `targets` and their dependencies. Without targets, all that can be read.

@@ -17,7 +17,7 @@ pub fn render(workspace: &Workspace<'_>, targets: &[String], locked: bool) -> Re
     let has_runs = selection.targets.iter().any(|id| is_on_kubernetes(manifest, id));
     let resources: Vec<NodeId> = selection.targets.iter().filter(|id| cloud::is_cloud(manifest, id)).cloned().collect();
     if !has_runs && resources.is_empty() {
-        let help = "name a resource, or a run whose `cluster` is declared; or pass --on";
+        let help = "name a resource, or a run whose `cluster` is Kubernetes; or pass --on";
         return Err(error!("no target is a resource, or a run on Kubernetes").help(help).class(Class::Misuse));
     }
     let mut objects = Vec::new();

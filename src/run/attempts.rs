@@ -11,7 +11,7 @@ use super::job::Job;
 use super::phase::{Phase, Status};
 use super::record::{Record, State};
 use crate::error;
-use crate::error::Result;
+use crate::error::{Class, Error, Result};
 use crate::manifest::spec::Cluster;
 use crate::manifest::{Kind, NodeId};
 use crate::project::Project;
@@ -83,11 +83,12 @@ impl<'a> Attempts<'a> {
             }
         };
         match self.connect(id, &cluster)? {
-            Connection::Ready(backend) => {
-                if let Some(attempt) = backend.latest(own.as_ref())? {
-                    return Ok(Some(attempt));
-                }
-            }
+            Connection::Ready(backend) => match backend.latest(own.as_ref()) {
+                Ok(Some(attempt)) => return Ok(Some(attempt)),
+                Ok(None) => {}
+                Err(error) if self.may_be_off(id, &cluster, &error)? => reporter.warn(error),
+                Err(error) => return Err(error),
+            },
             Connection::NotCreated => {
                 if let Some(own) = own.as_mut().filter(|own| own.is_running() && own.place() == cluster) {
                     own.state = State::Lost;
@@ -98,6 +99,16 @@ impl<'a> Attempts<'a> {
             Connection::Down(error) => reporter.warn(error),
         }
         self.observe_own(id, own)
+    }
+
+    /// Hosts are often switched off between runs, so that is no error while this folder knows of no attempt on them.
+    fn may_be_off(&self, id: &NodeId, cluster: &Cluster, error: &Error) -> Result<bool> {
+        let manifest = self.project.manifest;
+        let Cluster::Declared(declared) = cluster else { return Ok(false) };
+        let is_there = |record: &Record| record.is_running() && record.place() == *cluster;
+        Ok(error.is(Class::Outage)
+            && manifest.cluster(declared)?.hosts.is_some()
+            && History::of(manifest, id).newest(is_there)?.is_none())
     }
 
     /// What this machine can tell of one of its records, without a cluster.
@@ -153,9 +164,13 @@ impl<'a> Attempts<'a> {
         }
         let mut stopped = Vec::new();
         for cluster in clusters {
-            let Connection::Ready(backend) = self.connect(id, &Cluster::named(&cluster))? else { continue };
+            let cluster = Cluster::named(&cluster);
+            let Connection::Ready(backend) = self.connect(id, &cluster)? else { continue };
             let is_other = |record: &Record| record.workload_name() != last.and_then(Record::workload_name);
-            let records = backend.attempts()?;
+            let records = match backend.attempts() {
+                Err(error) if self.may_be_off(id, &cluster, &error)? => continue,
+                records => records?,
+            };
             if let Some(record) = stopped_by_another(&*backend, &records)?
                 && is_other(record)
             {

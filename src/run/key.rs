@@ -62,6 +62,7 @@ pub fn fields(project: &Project<'_>, job: &Job<'_>, known: &mut Known<'_>) -> Re
     fields.set_list("outputs", spec.fixed_outputs().iter().map(|path| &path.value));
     reads::add_to_key(&mut fields, job, known)?;
     inputs::require_ordered(job)?;
+    inputs::require_not_left_behind(job, known)?;
     inputs::add_to_key(&mut fields, project, job)?;
     Ok(fields)
 }

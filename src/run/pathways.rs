@@ -25,6 +25,7 @@ const REPOSITORIES: [&str; 3] =
     ["cloud-pathways/server", "cloud-pathways/proxy_server", "cloud-pathways/colocated_python_sidecar"];
 const OLDER_REPOSITORIES: [&str; 3] = ["pathways/server", "pathways/proxy_server", "pathways-colocated-python/sidecar"];
 const SCRATCH: &str = ".pathways";
+pub const PROXY_PORT: u16 = 29000;
 pub const PLATFORMS: &str = "JAX_PLATFORMS";
 
 /// The images that are not built from the manifest.

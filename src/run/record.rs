@@ -97,6 +97,9 @@ pub struct Record {
     /// An input that changed while it ran. Its result then belongs to no key.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub changed_input: Option<String>,
+    /// What it has written beside its code on hosts, by its path in the project. That is no output.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub left_on_hosts: Vec<String>,
     /// Its path sources, and the files that its command names.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub code: Vec<Code>,
@@ -196,6 +199,7 @@ impl Record {
             written: BTreeMap::new(),
             keyed_folders: Vec::new(),
             changed_input: None,
+            left_on_hosts: Vec::new(),
             code: Vec::new(),
             summary: Summary::default(),
             fields,

@@ -95,7 +95,9 @@ class Server(ThreadingHTTPServer):
         api, verb, path = request["api"], request["method"], request["path"][1:]
         if not self.accepts(request["headers"].get("Authorization", "").removeprefix("Bearer ")):
             raise Refusal(401, "Request had invalid authentication credentials.")
-        if faults := schemas.faults(api, verb, path, request["query"], request["body"]):
+        # gcloud sends fields that are for output only, and Google ignores them.
+        is_gclouds = "gcloud/" in request["headers"].get("User-Agent", "")
+        if not is_gclouds and (faults := schemas.faults(api, verb, path, request["query"], request["body"])):
             self.faults.append(f"{verb} {path}: {faults}")
             raise Refusal(400, self.faults[-1])
         self.requests.append(request)

@@ -45,11 +45,7 @@ class BesideGcloud(WithGcloud):
         self.converge()
         account = self.cloud.find("iam", ".gserviceaccount.com")["email"]
         self.agree(f"iam service-accounts create {account.split('@')[0]}", "/serviceAccounts", "accountId")
-        # gcloud sends back all that it has read, which is then held to the schema of a request.
-        router = self.cloud.find("compute", "/net-nat")
-        router["nats"] = []
-        for name in ("creationTimestamp", "id", "selfLink"):
-            del router[name]
+        self.cloud.find("compute", "/net-nat")["nats"] = []
         self.agree(
             "compute routers nats create net-nat --router=net-nat --region=us-central1 --auto-allocate-nat-external-ips"
             " --nat-all-subnet-ip-ranges --enable-dynamic-port-allocation --no-enable-endpoint-independent-mapping",

@@ -81,6 +81,16 @@ class TpuVms(WithGcloud):
         self.mxb("logs", "r", says=["has resumed"])
         self.assertEqual(json.loads(self.mxb("status", "--json"))["runs"][0]["evictions"], 1)
 
+    def test_the_watching_apply_does_not_bring_back_what_someone_has_deleted(self):
+        self.resumes('accelerator = "v6e-4"')
+        with self.start("apply", "--yes") as applying:
+            self.wait_for_log("has saved")
+            with self.server.lock:
+                self.cloud.things.clear()
+                self.cloud.advance()
+            self.assertIn("were deleted", applying.communicate(timeout=100)[1])
+        self.assertEqual(self.left(), [])
+
     def test_the_next_apply_makes_a_preempted_instance_anew(self):
         self.resumes('accelerator = "v6e-4"')
         self.mxb("apply", "--yes", "--detach")
@@ -115,8 +125,11 @@ class TpuVms(WithGcloud):
         self.converge(options=["--allow-delete"])
         self.assertEqual({owner["scheduling"]["provisioningModel"] for owner in self.cloud.owners.values()}, {"SPOT"})
         self.edit('"v5p-16"', '"v5p-8"')
+        self.edit('"spot"', '"spot"\nservice-account = "own@my-project.iam.gserviceaccount.com"')
         self.converge(options=["--allow-delete"])
         self.assertEqual(self.left(), ["vm-0"])
+        self.edit("service-account", "# service-account")
+        self.refuses("apply", "--yes", says=["service-account", "--allow-delete"])
         self.cloud.find("compute", "/vm-0").update(description="", labels={})
         self.refuses("apply", "--yes", says=["is not marked"])
         self.cloud.find("compute", "/vm-0")["description"] = "mxb-owner=demo"

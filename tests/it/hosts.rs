@@ -28,6 +28,8 @@ fn tpu_vms_that_google_does_not_offer_are_refused() {
         ("accelerator = 'l4-1'", "there are no TPU VMs of"),
         ("accelerator = 'v4-8'\nqueued-resource = false", "Compute Engine has no v4"),
         ("accelerator = 'tpu7x-8'\nqueued-resource = true", "no queued resources"),
+        ("accelerator = 'v4-8'\ndisk-gib = 200", "have one size"),
+        ("accelerator = 'v6e-8'\nprivate = true", "could reach no bucket"),
         ("accelerator = 'v6e-8'\noutputs = 'folder'", "only a bucket outlasts"),
     ] {
         project(&format!("{VM}\n{settings}")).mxb("graph").exits(1).says(&[cause]);

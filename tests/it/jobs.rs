@@ -297,7 +297,7 @@ fn each_wrong_setting_is_named_with_its_next_step() {
     project.mxb("plan").exits(1).says(&[
         "exists without a table",
         "did you mean `docker`?",
-        "`yes`",
+        "expected true or false",
         "there is no v6e slice of the size `257`",
         "`0` is not a whole number from 1",
         "`soon` is not a duration",

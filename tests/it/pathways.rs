@@ -8,7 +8,8 @@ use crate::support::{Project, Wheel};
 
 fn publish(registry: &Registry, tag: &str, content: &str) -> String {
     registry.publish("proxy", tag, &[Item::File("proxy", content)], json!({}));
-    registry.publish("server", tag, &[Item::File("server", content)], json!({}))
+    registry.publish("server", tag, &[Item::File("server", content)], json!({}));
+    registry.digest_of("server", tag)
 }
 
 fn project(registry: &Registry, pathways: &str, run: &str) -> Project {
@@ -39,7 +40,7 @@ fn the_servers_are_locked_to_the_tag_of_jax_and_move_only_on_request() {
     let registry = Registry::new();
     let first = publish(&registry, "jax-0.11.0", "first");
     let project = project(&registry, "", "command = 'true'");
-    project.mxb("lock").ok().says(&["server:jax-0.11.0"]);
+    assert!(project.mxb("lock").ok().stdout.contains("server:jax-0.11.0"));
     assert!(project.lock_text().contains(&first) && !project.lock_text().contains(&registry.host()));
 
     let second = publish(&registry, "jax-0.11.0", "second");

@@ -569,7 +569,10 @@ fn the_rl_template_drives_its_slice_through_servers_that_fit_its_jax() {
     let world = World::new("rl");
     let own = format!("pathways = {{ server = '{0}/server', proxy = '{0}/proxy' }}", world.registry.host());
     world.project.edit("pathways = true", &own);
-    let [server, _] = ["server", "proxy"].map(|name| world.registry.publish(name, "jax-0.12.0.1", &[], json!({})));
+    for name in ["server", "proxy"] {
+        world.registry.publish(name, "jax-0.12.0.1", &[], json!({}));
+    }
+    let server = world.registry.digest_of("server", "jax-0.12.0.1");
     let vars = "--var project=p --var output=gs://out --var checkpoint=gs://in/0/items --var accelerator=tpu7x-4x4x4";
     let jobset = world.project.mxb(&format!("render {vars}")).ok().json()[0].clone();
     assert!(container(&jobset)["args"].as_array().unwrap().contains(&json!("chips_per_vm=8")));

@@ -3,7 +3,7 @@
 use reqwest::Method;
 use serde_json::{Value, json};
 
-use super::{CLUSTER_LABEL, Fleet, GROUP_LABEL, SCOPE, Setting};
+use super::{CLUSTER_LABEL, Fleet, GROUP_LABEL, SCOPE, Setting, account_name};
 use crate::cloud::part::{Condition, Need, Owner, Part, Request, last_name, without_nulls};
 use crate::cloud::view::description;
 use crate::error::Result;
@@ -132,7 +132,7 @@ impl Fleet<'_> {
     /// `pointer` leads to the properties in what was found.
     fn compare_properties(&self, part: &mut Part, pointer: &str, wanted: &Value) {
         let found = part.at(pointer);
-        let facts: [Setting; 8] = [
+        let facts: [Setting; 9] = [
             ("machine", |own| last_name(&own["machineType"])),
             ("network", |own| last_name(&own["networkInterfaces"][0]["network"])),
             ("subnet", |own| last_name(&own["networkInterfaces"][0]["subnetwork"])),
@@ -140,12 +140,12 @@ impl Fleet<'_> {
             ("reservation", |own| own["reservationAffinity"]["values"][0].clone()),
             ("lease in seconds", |own| own["scheduling"]["maxRunDuration"]["seconds"].clone()),
             ("boot disk", |own| metadata_value(own, DISK_KEY).clone()),
+            ("service-account", |own| account_name(&own["serviceAccounts"][0]["email"])),
             ("os-login", |own| json!(metadata_value(own, OS_LOGIN_KEY) == "TRUE")),
         ];
         for (label, read) in facts {
             part.compare(label, read(wanted), read(&found), None);
         }
-        part.fixed("service-account", &format!("{pointer}/serviceAccounts/0/email"), &self.vm.service_account);
         self.compare_labels(part, &format!("{pointer}/labels"));
     }
 
@@ -275,7 +275,7 @@ impl Fleet<'_> {
             self.note_end(group, word(&ended["status"]));
         } else if topology == "FAILED" {
             self.note_end(group, "failed");
-            group.condition = Condition::Failed;
+            group.condition = if running == 0 { Condition::Failed } else { Condition::Sound };
         } else if members.len() < self.accelerator.hosts as usize && group.at("/status/isStable") == true {
             self.note_end(group, "incomplete");
         } else if !is_whole || matches!(word(&topology), "ACTIVATING" | "REACTIVATING" | "INCOMPLETE") {

@@ -18,7 +18,7 @@ use crate::names::accelerator::Accelerator;
 use crate::project::Project;
 use crate::remote::google::Api;
 use crate::remote::kubernetes::with_query;
-use crate::text::json::items;
+use crate::text::json::{items, word};
 pub use reach::{Reach, reach};
 
 /// Tells a cluster's machines from those of the project's other clusters.
@@ -91,6 +91,11 @@ impl<'a> Fleet<'a> {
         Ok(found)
     }
 
+    /// The resources that are its slices.
+    fn slice_parts(&self) -> Result<Vec<Part>> {
+        if self.vm.is_queued { self.queued_resource() } else { self.machines() }
+    }
+
     /// Compares the labels that only a new resource can have.
     fn compare_labels(&self, part: &mut Part, pointer: &str) {
         part.fixed("capacity", &format!("{pointer}/{CAPACITY_LABEL}"), self.vm.capacity.word());
@@ -108,6 +113,12 @@ impl<'a> Fleet<'a> {
             part.condition = Condition::Spent;
         }
     }
+}
+
+/// Google gives the project's own account by its address, or as nothing.
+fn account_name(address: &Value) -> Value {
+    let is_own = word(address).is_empty() || word(address).ends_with("-compute@developer.gserviceaccount.com");
+    if is_own { json!("default") } else { address.clone() }
 }
 
 /// What is left of the route that a cluster does not take. Someone who may not look there has nothing there.
@@ -142,10 +153,25 @@ pub fn stages(view: &View<'_>, id: &NodeId) -> Result<Vec<Vec<Part>>> {
     Ok(stages)
 }
 
-/// Whether a cluster's TPU VMs are no longer all there. It is false of any other cluster, and while Google cannot say.
-pub fn has_lost_machines(project: &Project<'_>, id: &NodeId) -> bool {
-    project.manifest.cluster(id).is_ok_and(|spec| spec.tpu_vm().is_some())
-        && matches!(reach(project, id), Ok(Reach::Absent))
+/// What has become of a cluster's slices.
+pub enum Fate {
+    Unchanged,
+    /// Google has taken one back.
+    Spent,
+    /// Nothing shows that it was Google that deleted one.
+    Deleted,
+}
+
+pub fn fate(project: &Project<'_>, id: &NodeId) -> Result<Fate> {
+    let view = View::new(project);
+    let slices = Fleet::of(&view, id)?.slice_parts()?;
+    Ok(if slices.iter().any(|slice| slice.found.is_none()) {
+        Fate::Deleted
+    } else if slices.iter().any(|slice| slice.condition == Condition::Spent) {
+        Fate::Spent
+    } else {
+        Fate::Unchanged
+    })
 }
 
 /// Whether any of a cluster's TPU VMs is running, and so billing.

@@ -4,7 +4,7 @@ use reqwest::Method;
 use serde_json::{Value, json};
 
 use super::compute::surplus;
-use super::{Fleet, SCOPE, Setting};
+use super::{Fleet, SCOPE, Setting, account_name};
 use crate::cloud::part::{Condition, Part, Request, last_name, without_nulls};
 use crate::error::Result;
 use crate::manifest::spec::Capacity;
@@ -44,7 +44,6 @@ impl Fleet<'_> {
             "runtimeVersion": self.runtime_version(),
             "networkConfig": { "network": network, "subnetwork": subnet, "enableExternalIps": !self.vm.private },
             "serviceAccount": { "email": self.vm.service_account, "scope": [SCOPE] },
-            "bootDiskConfig": self.vm.disk_gib.map(|size| json!({ "diskSizeGb": size.to_string() })),
             "metadata": self.login_metadata()?,
             "labels": self.labels(),
             "tags": [self.tag()],
@@ -110,7 +109,12 @@ impl Fleet<'_> {
                 self.note_end(&mut part, "failed");
                 part.condition = Condition::Failed;
             }
-            "SUSPENDED" => self.note_end(&mut part, "suspended"),
+            "SUSPENDED" => {
+                self.note_end(&mut part, "suspended");
+                if part.at("/state/stateInitiator") == "USER" {
+                    part.condition = Condition::Sound;
+                }
+            }
             "ACTIVE" => self.note_nodes(&mut part)?,
             _ => {}
         }
@@ -119,15 +123,14 @@ impl Fleet<'_> {
 
     fn compare_node(&self, part: &mut Part, wanted: &Value) {
         let found = part.at(NODE);
-        let facts: [Setting; 9] = [
+        let facts: [Setting; 8] = [
             ("accelerator", |own| own["acceleratorType"].clone()),
             ("chips", |own| own["acceleratorConfig"]["type"].clone()),
             ("topology", |own| own["acceleratorConfig"]["topology"].clone()),
             ("boot-image", |own| own["runtimeVersion"].clone()),
-            ("disk-gib", |own| own["bootDiskConfig"]["diskSizeGb"].clone()),
             ("network", |own| last_name(&own["networkConfig"]["network"])),
             ("private", |own| json!(own["networkConfig"]["enableExternalIps"] != true)),
-            ("service-account", |own| own["serviceAccount"]["email"].clone()),
+            ("service-account", |own| account_name(&own["serviceAccount"]["email"])),
             ("os-login", |own| json!(own["metadata"]["enable-oslogin"] == "TRUE")),
         ];
         for (label, read) in facts {
@@ -135,6 +138,9 @@ impl Fleet<'_> {
         }
         let slices = part.at("/tpu/nodeSpec/0/multisliceParams/nodeCount").as_u64().unwrap_or(1);
         part.compare("slices", self.slices, json!(slices), None);
+        if let Capacity::Reservation(name) = &self.vm.capacity {
+            part.compare("reservation", last_name(&json!(name)), last_name(&part.at("/reservationName")), None);
+        }
         self.compare_labels(part, &format!("{NODE}/labels"));
     }
 

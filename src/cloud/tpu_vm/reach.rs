@@ -20,9 +20,9 @@ use crate::store::files;
 use crate::text::json::{items, word};
 
 pub enum Reach {
-    /// One slice after another.
+    /// One slice after another, up to the first host that is not running.
     Ready(Vec<Destination>),
-    /// Not every host is running.
+    /// The first host is not running.
     Absent,
     /// They do not let this user in.
     Closed(Error),
@@ -53,7 +53,7 @@ fn path_option(name: &str, path: &Path) -> String {
 }
 
 impl Fleet<'_> {
-    /// Those that exist, in the order of their slices.
+    /// In the order of their slices, up to the first slice that lacks one.
     pub(super) fn hosts(&self) -> Result<Vec<Host>> {
         let mut hosts = Vec::new();
         if self.vm.is_queued {
@@ -66,6 +66,9 @@ impl Fleet<'_> {
                         external_address: endpoint["accessConfig"]["externalIp"].as_str().map(str::to_owned),
                         origin: Origin::Node { slice, worker },
                     });
+                }
+                if hosts.len() < self.hosts_through(slice) {
+                    break;
                 }
             }
             return Ok(hosts);
@@ -81,8 +84,15 @@ impl Fleet<'_> {
                     origin: Origin::Instance,
                 });
             }
+            if hosts.len() < self.hosts_through(slice) {
+                break;
+            }
         }
         Ok(hosts)
+    }
+
+    fn hosts_through(&self, slice: u32) -> usize {
+        ((slice + 1) * self.accelerator.hosts) as usize
     }
 
     /// What a host has told Google of itself as it started.
@@ -106,9 +116,6 @@ impl Fleet<'_> {
     /// A file that has the host's keys under `alias`.
     fn known_hosts(&self, host: &Host, alias: &str) -> Result<PathBuf> {
         let path = self.view.project.state_folder()?.join("host-keys").join(alias);
-        if path.exists() {
-            return Ok(path);
-        }
         let mut lines = String::new();
         for entry in self.guest_attributes(host)?.iter().filter(|entry| entry["namespace"] == "hostkeys") {
             let key = word(&entry["value"]).split_whitespace().next().unwrap_or_default();
@@ -162,13 +169,8 @@ impl Fleet<'_> {
 pub fn reach(project: &Project<'_>, id: &NodeId) -> Result<Reach> {
     let view = View::new(project);
     let fleet = Fleet::of(&view, id)?;
-    let hosts = fleet.hosts()?;
-    let is_whole = hosts.len() == project.manifest.cluster(id)?.host_count() as usize;
-    if !is_whole || hosts.iter().any(|host| !host.is_running) {
-        return Ok(Reach::Absent);
-    }
-    let slices = if fleet.vm.is_queued { fleet.queued_resource()? } else { fleet.machines()? };
-    if slices.iter().any(|slice| slice.owner == Owner::Theirs) {
+    let hosts: Vec<Host> = fleet.hosts()?.into_iter().take_while(|host| host.is_running).collect();
+    if hosts.is_empty() || fleet.slice_parts()?.iter().any(|slice| slice.owner == Owner::Theirs) {
         return Ok(Reach::Absent);
     }
     if fleet.logins()?.iter().any(|login| login.found.is_none()) {

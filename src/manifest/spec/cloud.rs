@@ -402,6 +402,10 @@ impl TpuVm {
             error!("TPU VMs come from one reservation").help("write `capacity = { reservation = \"NAME\" }`")
         } else if family == "v4" && this.capacity == Capacity::FlexStart {
             error!("Google does not offer v4 with flex-start").help("choose another `capacity`")
+        } else if this.is_queued && this.disk_gib.is_some() {
+            error!("the disks of a queued resource have one size").help("remove `disk-gib`")
+        } else if this.private && this.network.is_none() {
+            error!("private hosts in the default network could reach no bucket").help("give the cluster a `network`")
         } else if this.lease > LONGEST_LEASE {
             error!("flex-start lends machines for at most 7 days").help("shorten `lease`")
         } else {

@@ -66,7 +66,7 @@ impl Named {
         });
         let coordinator = reader.text("coordinator");
         let list = reader.require("hosts", "[\"tpu-0\", \"tpu-1\"]")?;
-        let names = list.each(host_name);
+        let names: Vec<String> = list.each(|item| Some(host_name(item))).into_iter().collect::<Option<_>>()?;
         if names.len() > MOST_HOSTS {
             return list.fail(error!("there are more than {MOST_HOSTS} hosts").help("use Kubernetes for so many"));
         }

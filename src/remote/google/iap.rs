@@ -22,6 +22,7 @@ use crate::system::host;
 
 const ENDPOINT: &str = "https://tunnel.cloudproxy.app";
 const PROTOCOL: &str = "relay.tunnel.cloudproxy.app";
+const CONNECTED: u16 = 1;
 const DATA: u16 = 4;
 const ACKNOWLEDGEMENT: u16 = 7;
 const LARGEST_FRAME: usize = 16 << 10;
@@ -113,7 +114,9 @@ async fn relay(socket: WebSocketStream<Upgraded>, console: Console<'_>) -> Resul
     let (mut sink, mut stream) = socket.split();
     let received = Cell::new(0);
     let is_due = Notify::new();
+    let is_connected = Notify::new();
     let sending = async {
+        is_connected.notified().await;
         loop {
             let messages = tokio::select! {
                 () = is_due.notified() => vec![acknowledgement(received.get())],
@@ -135,6 +138,7 @@ async fn relay(socket: WebSocketStream<Upgraded>, console: Console<'_>) -> Resul
         let mut acknowledged = 0;
         while let Some(message) = stream.next().await {
             match message.context(|| "the connection to IAP has broken")? {
+                Message::Binary(message) if message.starts_with(&CONNECTED.to_be_bytes()) => is_connected.notify_one(),
                 Message::Binary(message) => {
                     let Some(bytes) = data_of(message) else { continue };
                     output(Channel::Output, &bytes)?;

@@ -191,6 +191,35 @@ pub fn require_ordered(job: &Job<'_>) -> Result<()> {
     Ok(())
 }
 
+/// Refuses a run that would read this machine's old copy of a file that a run before it has written on hosts.
+pub fn require_not_left_behind(job: &Job<'_>, known: &Known<'_>) -> Result<()> {
+    let manifest = job.manifest;
+    for id in manifest.node(job.id).needs.iter().filter(|id| id.kind == Kind::Run && !job.has_container()) {
+        let Ok(writer) = manifest.run(id) else { continue };
+        if !writer.cluster.is_remote() || known.require(id).is_err() {
+            continue;
+        }
+        let is_success_there = |record: &Record| record.has_succeeded() && record.place() == *writer.cluster;
+        let Some(last) = History::of(manifest, id).newest(is_success_there)? else { continue };
+        let is_output =
+            |path: &str| writer.fixed_outputs().iter().any(|output| Path::new(path).starts_with(&output.value));
+        let left: Vec<&String> = last.left_on_hosts.iter().filter(|path| !is_output(path)).collect();
+        for file in if left.is_empty() { Vec::new() } else { named(job) } {
+            if let Some(path) = left.iter().find(|path| real(&manifest.folder.join(path)) == real(&file.path)) {
+                let error = error!("it reads `{}`, which {id} has written only on its hosts", file.name);
+                return Err(error.at(&manifest.node(job.id).place).help(format!("give {id} `outputs = [\"{path}\"]`")));
+            }
+        }
+    }
+    Ok(())
+}
+
+/// The folders that a run's command names.
+pub fn named_folders(job: &Job<'_>) -> Vec<(String, PathBuf)> {
+    let paths = words::paths(job.spec).into_iter().map(|name| (name.clone(), job.host_folder().join(name)));
+    paths.filter(|(_, path)| path.is_dir()).collect()
+}
+
 /// Adds each file that the command names, unless the run has made it, and it is still as the last attempt left it.
 pub fn add_to_key(fields: &mut Fields, project: &Project<'_>, job: &Job<'_>) -> Result<()> {
     let files = named(job);

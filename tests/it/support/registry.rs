@@ -169,6 +169,10 @@ impl Registry {
         contents.manifests.insert((repository.to_owned(), tag.to_owned()), index.to_string().into());
         entries[1]["digest"].as_str().unwrap().to_owned()
     }
+
+    pub fn digest_of(&self, repository: &str, tag: &str) -> String {
+        digest(&self.contents.lock().unwrap().manifests[&key(repository, tag)])
+    }
 }
 
 fn descriptor(kind: &str, bytes: &[u8]) -> Value {

@@ -71,6 +71,8 @@ command = '''$ASK; echo "\$JAX_PLATFORMS \$XLA_FLAGS \$TOKEN"; until [ -e /tmp/g
 TOML
   export HUSH=hush-hush-4711
   mxb plan | grep -F 'from a head in the pool np-0'
+  printf '[run.plain]\ncluster = "rig"\ncommand = "true"\n%s\n' "$CLIENT" | cat maxtext.toml - >other.toml
+  refuses 'gives cpu only in the pool np-0' mxb -f other.toml apply plain --yes
   mxb apply --yes --detach
   wait_for 120 logged r 'proxy,cpu --xla_cpu_c=3 ****'
   mxb logs r | grep '^{' >said.json

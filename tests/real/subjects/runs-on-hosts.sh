@@ -128,6 +128,19 @@ TOML
   holds status.json '.runs[0] | .state == "succeeded" and .evictions == 1 and .restarts == 0'
 }
 
+a_program_that_fails_for_want_of_a_lost_host_is_not_at_fault() {
+  project <<'TOML'
+[run.r]
+command = 'echo up; until [ -e /tmp/alone ]; do sleep 0.1; done; exit 1'
+TOML
+  MXB_HTTP_TIMEOUT=4 mxb apply --yes --detach
+  wait_for 60 logged r up --host 1
+  ip -n "$(box_namespace docker)" link set host2 down
+  trap 'ip -n "$(box_namespace docker)" link set host2 up' EXIT
+  on 1 'touch /tmp/alone'
+  wait_for 30 is_state r interrupted
+}
+
 a_secret_is_in_no_command_line_log_or_file() {
   project <<TOML
 [run.hushed]
@@ -190,6 +203,59 @@ a_jump_host_is_used_and_an_unknown_key_is_refused() {
   refuses 'the host key of host2 is not known' mxb apply --yes --rerun
 }
 
+no_run_succeeds_on_a_stale_or_absent_file() {
+  project <<'TOML'
+[run.prepare]
+command = 'echo new | tee data.txt'
+[run.use]
+needs = ["prepare"]
+command = 'grep new data.txt'
+[run.lists]
+command = 'find settings'
+[run.clashes]
+outputs = ["shard"]
+command = 'echo $MXB_INDEX >shard'
+TOML
+  echo old >data.txt
+  mkdir settings && touch settings/a.yml
+  refuses 'run.prepare has written only on its hosts' mxb apply use --yes
+  sed -i 's/^\[run.prepare]/&\noutputs = ["data.txt"]/' maxtext.toml
+  rm data.txt
+  mxb apply use --yes
+  refuses 'names the folder `settings`' mxb apply lists --yes
+  refuses 'another shard than an earlier host' mxb apply clashes --yes
+}
+
+shares_of_an_output_are_whole_or_refused() {
+  project <<'TOML'
+[run.r]
+resume = true
+command = """
+echo kept >own; out=$MXB_OUTPUT_DIR; echo step >>$out/n$MXB_INDEX
+ln -sf $out/n$MXB_INDEX $out/latest$MXB_INDEX; ln -sf $PWD/own $out/own; sleep 1; test -e /tmp/go"""
+TOML
+  refuses 'exited with code 1' mxb apply --yes
+  on 2 'rm -r .mxb-host/outputs'
+  for number in 1 2 3; do on "$number" 'touch /tmp/go'; done
+  refuses 'lacks its share' mxb apply --yes
+  mxb apply --yes --rerun
+  mxb outputs r --to got
+  same 'step step kept' "$(cat got/{latest0,latest1,own} | xargs)"
+
+  # The second host has had this attempt's name before, from another first host.
+  cp maxtext.toml first.toml
+  sed -i 's/"host1"/"host3"/' maxtext.toml
+  mkdir clone
+  cp -r maxtext.toml lockfiles clone/
+  mxb apply --file clone/maxtext.toml --yes
+  mxb apply --yes --rerun
+  mv first.toml maxtext.toml
+  mxb clean --yes
+  mxb plan --exit-code
+  power 1 off
+  mxb status 2>&1 | grep -F 'warning: cannot reach host1'
+}
+
 outputs_go_to_a_bucket_and_on_to_the_next_run() {
   need buckets
   project <<'TOML'
@@ -210,8 +276,11 @@ check bare_hosts_get_their_python_and_run_as_one_job
 check a_run_outlives_its_client_and_starts_once_for_two_machines
 check a_failed_host_stops_the_others_and_so_does_cancel
 check a_cut_link_costs_nothing_and_a_loss_of_power_only_a_new_start
+check a_program_that_fails_for_want_of_a_lost_host_is_not_at_fault
 check a_secret_is_in_no_command_line_log_or_file
 check chips_serve_one_run_at_a_time_and_are_never_taken
 check hosts_can_be_entered
 check a_jump_host_is_used_and_an_unknown_key_is_refused
+check no_run_succeeds_on_a_stale_or_absent_file
+check shares_of_an_output_are_whole_or_refused
 check outputs_go_to_a_bucket_and_on_to_the_next_run

@@ -279,7 +279,10 @@ impl<'a> Draft<'a> {
         let folders = &wiring.folders;
         let blueprint =
             blueprint::Blueprint { job, site: &site, container: &container, folders, name, image, libraries };
-        blueprint.objects(self.pathways()?.as_ref())
+        match self.pathways()? {
+            Some(shape) => blueprint.pathways_objects(&shape),
+            None => blueprint.objects(),
+        }
     }
 
     fn pathways(&self) -> Result<Option<Shape<'a>>> {

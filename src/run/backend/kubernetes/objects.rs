@@ -6,7 +6,6 @@ use serde_json::{Map, Value, json};
 
 use super::blueprint::{Blueprint, escape, fuse_annotations, mount, push};
 use super::names::{self, CONTAINER, REPLICATED_JOB, WORKLOAD_LABEL};
-use super::pathways::Shape;
 use super::site::{FUSE_DRIVER, Priority};
 use super::{fabric, rdma, variables};
 use crate::cloud::attachment::{AS_POD, FUSE_OPTIONS};
@@ -31,7 +30,7 @@ fn escape_all(words: &[String]) -> Vec<String> {
 }
 
 /// Leaves out the fields that are null or empty. The items of a list all stay.
-fn prune(value: &mut Value) {
+pub(super) fn prune(value: &mut Value) {
     match value {
         Value::Array(items) => {
             for item in items {
@@ -79,22 +78,14 @@ pub(super) fn node_selector(job: &Job<'_>, has_xpk_policies: bool) -> BTreeMap<S
 
 impl Blueprint<'_> {
     /// The workload first.
-    pub(super) fn objects(&self, pathways: Option<&Shape<'_>>) -> Result<Vec<Value>> {
+    pub(super) fn objects(&self) -> Result<Vec<Value>> {
         let place = &self.job.manifest.node(self.job.id).place;
-        if !self.site.has_jobset && pathways.is_some() {
-            return Err(error!("Pathways needs a JobSet, and this cluster takes none")
-                .at(place)
-                .help("install JobSet"));
-        }
         if !self.site.has_jobset && self.job.slices > 1 {
             let error = error!("{} slices need a JobSet, and this cluster takes none", self.job.slices);
             return Err(error.at(place).help("install JobSet, or ask for one slice"));
         }
-        let mut objects = match pathways {
-            Some(shape) => vec![self.pathways_jobset(shape)],
-            None if self.site.has_jobset => vec![self.jobset()],
-            None => vec![self.plain_job(), self.service()],
-        };
+        let mut objects =
+            if self.site.has_jobset { vec![self.jobset()] } else { vec![self.plain_job(), self.service()] };
         objects.extend(rdma::objects(self));
         for object in &mut objects {
             prune(object);

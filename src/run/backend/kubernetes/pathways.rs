@@ -6,13 +6,15 @@ use serde_json::{Map, Value, json};
 
 use super::blueprint::{Blueprint, escape, push};
 use super::names::{CONTAINER, HEAD_JOB, WORKER_JOB};
+use super::objects::{prune, tolerations};
 use super::site::POOL_LABEL;
 use super::variables::from_field;
+use crate::error;
+use crate::error::Result;
 use crate::manifest::spec::Pathways;
-use crate::run::pathways::{PLATFORMS, Servers};
+use crate::run::pathways::{PROXY_PORT, Servers};
 use crate::run::variables::{self, DEBUG_LOGS, DUMP};
 
-const PROXY_PORT: u16 = 29000;
 const MANAGER_PORT: u16 = 29001;
 const WORKER_PORT: u16 = 29005;
 const SIDECAR_PORT: u16 = 50051;
@@ -55,22 +57,7 @@ fn limits<'a>([cores, memory]: [&str; 2], own: impl IntoIterator<Item = (&'a Str
     json!({ "limits": limits })
 }
 
-/// What the run's own container needs to find the proxy.
-pub(super) fn client_variables(blueprint: &Blueprint<'_>) -> [(&'static str, String); 4] {
-    let head = blueprint.head_address();
-    [
-        (PLATFORMS, "proxy,cpu".to_owned()),
-        ("JAX_BACKEND_TARGET", format!("grpc://{head}:{PROXY_PORT}")),
-        ("XCLOUD_ENVIRONMENT", "GCP".to_owned()),
-        ("PATHWAYS_HEAD", head),
-    ]
-}
-
 impl Blueprint<'_> {
-    fn head_address(&self) -> String {
-        format!("{0}-{HEAD_JOB}-0-0.{0}", self.name)
-    }
-
     /// Those of `xla-flags` that the servers get, and what the run would have told libtpu itself.
     fn server_flags(&self) -> impl Iterator<Item = &str> {
         let for_libtpu = self.job.variable("LIBTPU_INIT_ARGS").unwrap_or_default().split_whitespace();
@@ -147,7 +134,7 @@ impl Blueprint<'_> {
         spec["completions"] = json!(1);
         let pod = &mut spec["template"]["spec"];
         pod["nodeSelector"] = json!({ POOL_LABEL: self.site.head_pool });
-        pod["tolerations"] = super::objects::tolerations(self.job.scheduling.tolerations.iter().map(String::as_str));
+        pod["tolerations"] = tolerations(self.job.scheduling.tolerations.iter().map(String::as_str));
         let mut servers = [self.proxy(shape), self.resource_manager(shape)];
         if shape.spec.headless {
             servers[0]["name"] = json!(CONTAINER);
@@ -229,7 +216,17 @@ impl Blueprint<'_> {
         })
     }
 
-    pub(super) fn pathways_jobset(&self, shape: &Shape<'_>) -> Value {
+    pub(super) fn pathways_objects(&self, shape: &Shape<'_>) -> Result<Vec<Value>> {
+        if !self.site.has_jobset {
+            let error = error!("Pathways needs a JobSet, and this cluster takes none");
+            return Err(error.at(&self.job.manifest.node(self.job.id).place).help("install JobSet"));
+        }
+        let mut jobset = self.pathways_jobset(shape);
+        prune(&mut jobset);
+        Ok(vec![jobset])
+    }
+
+    fn pathways_jobset(&self, shape: &Shape<'_>) -> Value {
         let success = json!({ "operator": "All", "targetReplicatedJobs": [HEAD_JOB] });
         json!({
             "apiVersion": "jobset.x-k8s.io/v1alpha2",

@@ -8,7 +8,7 @@ use super::site::{POOL_LABEL, Site, Survey, name_of, own_head_pool};
 use crate::cloud::queues::XPK_QUEUE;
 use crate::error;
 use crate::error::Result;
-use crate::names::accelerator::Accelerator;
+use crate::names::accelerator::{Accelerator, Hardware};
 use crate::report::Reporter;
 use crate::run::job::Job;
 use crate::text;
@@ -61,32 +61,15 @@ impl Site {
     fn fit(&mut self, survey: &Survey<'_>, job: &Job<'_>, kueue: &str, queue: &Value) -> Result<()> {
         require_covered(job, queue)?;
         let Some(accelerator) = job.accelerator() else { return Ok(()) };
-        if job.pathways().is_some() && own_head_pool(job).is_none() {
-            self.find_head_pool(survey, kueue, queue)?;
+        if job.pathways().is_none() {
+            require_one_pool(survey, job, accelerator, kueue, queue)?;
+        } else if own_head_pool(job).is_none()
+            && let Some(pool) = pool_of_cores(survey, kueue, queue)?
+        {
+            self.head_pool = pool;
         }
         let flavors = self.read_flavors(survey, job, accelerator, kueue, queue)?;
         require_quota(job, accelerator, queue, flavors)
-    }
-
-    /// Kueue sends a head to the pool of the flavor that has cores, even one that has no node now.
-    fn find_head_pool(&mut self, survey: &Survey<'_>, kueue: &str, queue: &Value) -> Result<()> {
-        for entry in resource_groups(queue).iter().flat_map(|group| items(&group["flavors"])) {
-            let has_cores =
-                |resource: &Value| resource["name"] == "cpu" && quantity(&resource["nominalQuota"]) > Some(0.0);
-            if !items(&entry["resources"]).iter().any(has_cores) {
-                continue;
-            }
-            let flavor =
-                survey.read(&format!("/apis/{kueue}/resourceflavors/{}", word(&entry["name"])))?.unwrap_or_default();
-            let labels = &flavor["spec"]["nodeLabels"];
-            if let Some(pool) =
-                labels[POOL_LABEL].as_str().filter(|_| labels["cloud.google.com/gke-tpu-accelerator"].is_null())
-            {
-                pool.clone_into(&mut self.head_pool);
-                break;
-            }
-        }
-        Ok(())
     }
 
     /// Also notes what the fitting flavors tell of the cluster.
@@ -123,6 +106,47 @@ impl Site {
         }
         Ok(flavors)
     }
+}
+
+/// The pool without TPUs that Kueue sends a pod to for its cores, even if that has no node now.
+fn pool_of_cores(survey: &Survey<'_>, kueue: &str, queue: &Value) -> Result<Option<String>> {
+    let has_cores = |resource: &Value| resource["name"] == "cpu" && quantity(&resource["nominalQuota"]) > Some(0.0);
+    for entry in resource_groups(queue).iter().flat_map(|group| items(&group["flavors"])) {
+        if !items(&entry["resources"]).iter().any(has_cores) {
+            continue;
+        }
+        let flavor =
+            survey.read(&format!("/apis/{kueue}/resourceflavors/{}", word(&entry["name"])))?.unwrap_or_default();
+        let labels = &flavor["spec"]["nodeLabels"];
+        if labels[POOL_LABEL].is_string() && labels["cloud.google.com/gke-tpu-accelerator"].is_null() {
+            return Ok(Some(word(&labels[POOL_LABEL]).to_owned()));
+        }
+    }
+    Ok(None)
+}
+
+/// A pod gets the node labels of each group that it draws on, and no node has both TPUs and the heads' pool.
+fn require_one_pool(
+    survey: &Survey<'_>,
+    job: &Job<'_>,
+    accelerator: &Accelerator,
+    kueue: &str,
+    queue: &Value,
+) -> Result<()> {
+    let covers = |group: &Value, resource: &str| items(&group["coveredResources"]).iter().any(|own| own == resource);
+    let Some(own) = resource_groups(queue).iter().find(|group| covers(group, accelerator.resource().0)) else {
+        return Ok(());
+    };
+    let is_asked_elsewhere =
+        |resource: &&str| job.scheduling.resources.contains_key(*resource) && !covers(own, resource);
+    if accelerator.hardware == Hardware::Tpu
+        && let Some(resource) = ["cpu", "memory"].into_iter().find(is_asked_elsewhere)
+        && let Some(pool) = pool_of_cores(survey, kueue, queue)?
+    {
+        let error = error!("the queue {} gives {resource} only in the pool {pool}, which has no TPUs", name_of(queue));
+        return Err(error.help(format!("remove `resources.{resource}`")));
+    }
+    Ok(())
 }
 
 /// The LocalQueue that the job asks for, or else the only one, or else the usual one.

@@ -4,7 +4,8 @@ use http::StatusCode;
 use serde_json::Value;
 
 use crate::cloud::gpus;
-use crate::cloud::queues::{HEAD_POOL, XPK_ACCOUNT, XPK_QUEUE};
+use crate::cloud::pools::HEAD_POOL;
+use crate::cloud::queues::{XPK_ACCOUNT, XPK_QUEUE};
 use crate::error;
 use crate::error::Result;
 use crate::manifest::spec::Product;

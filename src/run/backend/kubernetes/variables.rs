@@ -4,13 +4,14 @@ use serde_json::{Value, json};
 
 use super::blueprint::{Blueprint, escape};
 use super::fabric::APERTURE;
-use super::names::{INDEX_KEY, REPLICATED_JOB, SLICE_KEY};
-use super::{pathways, rdma};
+use super::names::{HEAD_JOB, INDEX_KEY, REPLICATED_JOB, SLICE_KEY};
+use super::rdma;
 use crate::error::Result;
 use crate::image::pinned;
 use crate::names::accelerator::{Accelerator, Fabric, Hardware};
 use crate::project::{Known, Project};
 use crate::run::job::Job;
+use crate::run::pathways::{PLATFORMS, PROXY_PORT};
 use crate::run::variables::{self, Seat, Variables};
 
 /// The names of more hosts would not fit into one variable, and are left to GKE.
@@ -69,7 +70,7 @@ fn set(variables: &mut Variables, name: &str, value: impl ToString) {
 fn of_hardware(blueprint: &Blueprint<'_>) -> Variables {
     let job = blueprint.job;
     if job.pathways().is_some() {
-        return pathways::client_variables(blueprint).map(|(name, value)| (name.to_owned(), value)).into();
+        return of_pathways_client(blueprint);
     }
     let coordinator = blueprint.address("0", "0");
     if job.hardware() == Hardware::Tpu {
@@ -90,6 +91,16 @@ fn of_hardware(blueprint: &Blueprint<'_>) -> Variables {
     }
     let seat = Seat { slice: SLICE, index: INDEX, coordinator: &coordinator };
     variables.extend(variables::of_host(job, &seat));
+    variables
+}
+
+fn of_pathways_client(blueprint: &Blueprint<'_>) -> Variables {
+    let head = format!("{0}-{HEAD_JOB}-0-0.{0}", blueprint.name);
+    let mut variables = Variables::new();
+    set(&mut variables, PLATFORMS, "proxy,cpu");
+    set(&mut variables, "JAX_BACKEND_TARGET", format!("grpc://{head}:{PROXY_PORT}"));
+    set(&mut variables, "XCLOUD_ENVIRONMENT", "GCP");
+    set(&mut variables, "PATHWAYS_HEAD", head);
     variables
 }
 

@@ -21,11 +21,12 @@ use crate::system::mutex::locked;
 const BOOTSTRAP: &str = include_str!("agent/bootstrap.sh");
 const LOADER: &str = include_str!("agent/loader.py");
 /// Each imports only those before it.
-const MODULES: [(&str, &str); 12] = [
+const MODULES: [(&str, &str); 13] = [
     ("files", programs::FILES),
     ("disk", include_str!("agent/disk.py")),
     ("stock", include_str!("agent/stock.py")),
     ("work", include_str!("agent/work.py")),
+    ("share", include_str!("agent/share.py")),
     ("machine", include_str!("agent/machine.py")),
     ("program", include_str!("agent/program.py")),
     ("peer", include_str!("agent/peer.py")),
@@ -75,7 +76,7 @@ pub(super) type Body<'a> = dyn Fn(&mut dyn Write) -> Result<()> + 'a;
 
 pub(super) struct Agent<'a> {
     session: &'a Session<'a>,
-    destination: Destination,
+    pub destination: Destination,
     folder: &'a str,
     slot: Slot,
 }

@@ -21,7 +21,7 @@ use super::ledger::Ledger;
 use super::{Attempt, Backend, Connection, Decision, LiveHost, LogRequest, LogSink, Order, Question, decide};
 use crate::cloud::tpu_vm::{self, Reach};
 use crate::error;
-use crate::error::{Context, Result};
+use crate::error::{Class, Context, Result};
 use crate::manifest::NodeId;
 use crate::manifest::spec::{Hosts, Machines, Named};
 use crate::output::Location;
@@ -88,6 +88,18 @@ impl<'a> Ssh<'a> {
         &self.agents[0]
     }
 
+    /// Whether Google says that the first host is gone, or is now reached another way. It is false of named hosts.
+    fn has_lost_first(&self) -> bool {
+        if matches!(self.hosts.machines, Machines::Named(_)) {
+            return false;
+        }
+        match tpu_vm::reach(self.project, &self.cluster) {
+            Ok(Reach::Ready(destinations)) => destinations.first() != Some(&self.first().destination),
+            Ok(Reach::Absent | Reach::Closed(_)) => true,
+            Err(_) => false,
+        }
+    }
+
     fn agent(&self, host: u32) -> Result<&Agent<'a>> {
         let absent = || error!("{} no longer has a host {host}", self.cluster).help("put it back into `hosts`");
         self.agents.get(host as usize).ok_or_else(absent)
@@ -136,11 +148,16 @@ impl Backend for Ssh<'_> {
     }
 
     fn reach_hosts(&self) -> Result<()> {
+        if (self.agents.len() as u32) < self.project.manifest.cluster(&self.cluster)?.host_count() {
+            return Err(error!("not every host of {} is running", self.cluster).class(Class::Outage));
+        }
         self.on_each(self.agents.len() as u32, |_, agent| agent.reach()).map(drop)
     }
 
     fn rehearse(&self, job: &Job<'_>, _known: &Known<'_>) -> Result<()> {
-        self.on_each(job.hosts(), |_, agent| fitness::require_fit(self.project, job, agent)).map(drop)
+        // TPU VMs that are still to be made are judged when it starts.
+        let count = job.hosts().min(self.agents.len() as u32);
+        self.on_each(count, |_, agent| fitness::require_fit(self.project, job, agent)).map(drop)
     }
 
     fn execute(&self, job: &Job<'_>, order: Order<'_>, known: &Known<'_>) -> Result<Record> {

@@ -13,7 +13,7 @@ use crate::manifest::spec::RunSpec;
 use crate::maxtext::layout::{self, Layout};
 use crate::maxtext::settings::{OUTPUT_DIRECTORY, variable_of};
 use crate::names::accelerator::Hardware;
-use crate::output::Location;
+use crate::output::{FIXED, Location};
 use crate::python::wheel::Scheme;
 use crate::python::{PREFIX, Wheels};
 use crate::remote::google::Endpoint;
@@ -183,6 +183,11 @@ impl Plan<'_> {
         let slice = (host / job.hosts_per_slice).to_string();
         let index = (host % job.hosts_per_slice).to_string();
         if job.hardware() == Hardware::Tpu {
+            // The machine would tell JAX of all the cluster's slices.
+            if job.cluster.is_some_and(|cluster| cluster.scheduling.slices > Some(job.slices)) {
+                all.insert("MEGASCALE_NUM_SLICES".to_owned(), job.slices.to_string());
+                all.insert("MEGASCALE_SLICE_ID".to_owned(), slice.clone());
+            }
             all.extend(variables::of_slices(job, &slice, self.coordinator));
         } else if job.hosts() > 1 {
             all.extend(variables::of_host(job, &Seat { slice: &slice, index: &index, coordinator: self.coordinator }));
@@ -304,6 +309,7 @@ impl Plan<'_> {
             "new-folders": wired.new_folders,
             "output": self.output.and_then(|location| folders.path_of(location)),
             "is-shared": self.is_shared,
+            "fixed": FIXED,
             "hardware": hardware,
             "grace": policy.grace.as_secs_f64(),
             "timeout": policy.timeout.map(|timeout| timeout.as_secs_f64()),

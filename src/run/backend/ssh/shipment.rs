@@ -20,7 +20,7 @@ use crate::run::environment::source_variable;
 use crate::run::job::{Job, Origin};
 use crate::run::{fixed, inputs};
 use crate::source::tree::{self, Entry, Located, Tree};
-use crate::store::Blob;
+use crate::store::{Blob, files};
 
 pub(super) const PROJECT: &str = "project";
 pub(super) const IMAGE: &str = "image";
@@ -86,7 +86,25 @@ impl Shipment {
         }
         this.add_fixed_outputs(project, job, known)?;
         this.add_named_files(job, fields)?;
+        this.require_named_folders(job)?;
         Ok(this)
+    }
+
+    /// A program that finds no folder where it has one here may go on as if that were empty.
+    fn require_named_folders(&self, job: &Job<'_>) -> Result<()> {
+        let manifest = job.manifest;
+        for (name, path) in inputs::named_folders(job) {
+            let Some(place) = in_project(job, &path).filter(|place| place != PROJECT) else { continue };
+            let is_sent = self.files.keys().any(|file| Path::new(file).starts_with(&place));
+            let mut outputs = job.spec.fixed_outputs().iter().map(|own| manifest.folder.join(&own.value));
+            let is_own = outputs.any(|own| own.starts_with(&path) || path.starts_with(&own));
+            if !is_sent && !is_own && !files::children(&path).on_path("read", &path)?.is_empty() {
+                let help = "make it a source in `needs`; if the run only writes there, list it in `outputs`";
+                let error = error!("its command names the folder `{name}`, which the hosts would not have");
+                return Err(error.at(&manifest.node(job.id).place).help(help));
+            }
+        }
+        Ok(())
     }
 
     pub fn tree(&self) -> Tree {

@@ -38,6 +38,7 @@ struct Written {
     host: Option<u32>,
     code: Option<i32>,
     changed: Option<String>,
+    left: Vec<String>,
     restarts: u32,
     began: Option<f64>,
     ended: Option<f64>,
@@ -53,6 +54,7 @@ pub(super) struct Sight {
     /// The host whose program has failed, and how.
     pub exit: Option<(u32, Option<i32>)>,
     pub changed_input: Option<String>,
+    pub left_on_hosts: Vec<String>,
     pub has_orphans: bool,
 }
 
@@ -63,6 +65,7 @@ impl Sight {
             held: Held::default(),
             exit: None,
             changed_input: None,
+            left_on_hosts: Vec::new(),
             has_orphans: false,
         }
     }
@@ -100,6 +103,7 @@ impl Ssh<'_> {
             sight.exit = Some((written.host.unwrap_or(0), written.code));
         }
         sight.changed_input = written.changed;
+        sight.left_on_hosts = written.left;
         sight.has_orphans = !written.orphans.is_empty();
         Ok(sight)
     }

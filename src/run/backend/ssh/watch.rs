@@ -9,7 +9,6 @@ use serde_json::json;
 
 use super::Ssh;
 use super::state::Sight;
-use crate::cloud::tpu_vm;
 use crate::error::{Class, Result};
 use crate::run::backend::ledger::{Ledger, path_of};
 use crate::run::backend::outage::Outage;
@@ -143,7 +142,7 @@ impl Ssh<'_> {
                         shown = text;
                     }
                 }
-                None if tpu_vm::has_lost_machines(self.project, &self.cluster) => {
+                None if self.has_lost_first() => {
                     return Ok((Sight::new(Phase::Interrupted, "its TPU VMs were taken away"), false));
                 }
                 None => process::pause(LONGEST_PAUSE)?,
@@ -172,6 +171,7 @@ impl Ssh<'_> {
         }
         if record.has_succeeded() {
             record.exit_code = Some(0);
+            record.left_on_hosts.clone_from(&sight.left_on_hosts);
             record.changed_input = match review.map(|review| review()).transpose()?.flatten() {
                 Some(change) => Some(change),
                 None => {

@@ -56,8 +56,11 @@ def start(order: dict[str, Any]) -> dict[str, Any]:
     folder = folder_of(order["name"], order["host"])
     with disk.locked(f"{folder}/starting"):
         state: dict[str, Any] | None = disk.read_json(f"{folder}/state")
-        if state:
+        # A host other than the first may have had this name from a cluster that had another first host.
+        if state and (order["host"] == 0 or state["leader"][-1] == order["leader"][-1]):
             return state
+        if disk.is_locked(f"{folder}/alive"):
+            raise disk.Refusal(f"it is still running {order['name']} for another first host")
         listener = connection = None
         if order["host"] > 0:
             connection = join(order)
@@ -69,9 +72,10 @@ def start(order: dict[str, Any]) -> dict[str, Any]:
         alive = disk.lock(f"{folder}/alive")
         try:
             # These take the room that a full disk would deny later.
-            for name, size in (("log", 0), ("no-cancel", 0), ("spare", 8192)):
+            for name, size in (("log", 0), ("no-cancel", 0), ("spare", 65536)):
                 disk.write(f"{folder}/{name}", b" " * size, is_durable=False)
             state = {"phase": "gathering", "restarts": 0, "token": os.urandom(16).hex(), "cause": ""}
+            state |= {"leader": order["leader"], "left": []}
             state |= dict.fromkeys(("host", "code", "changed", "began", "ended"))
             state["port"] = listener.getsockname()[1] if listener else None
             disk.write(f"{folder}/state", json.dumps(state).encode())

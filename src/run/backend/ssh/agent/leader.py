@@ -17,6 +17,7 @@ import peer
 
 # What a shell reports after SIGTERM, and so what a time-out counts as.
 TERMINATED = 143
+LOST = "was shut down, or could no longer be reached"
 
 
 class End(Exception):
@@ -76,7 +77,7 @@ class Leader:
         host, message = peer.receive(self.inbox, seconds)
         if message["is"] == "lost":
             self.lost.add(host)
-            raise End("interrupted", "was shut down, or could no longer be reached", host)
+            raise End("interrupted", LOST, host)
         if message["is"] == "refused":
             raise End("refused", message["cause"], host)
         if os.path.exists(f"{self.folder}/cancel"):
@@ -130,6 +131,7 @@ class Leader:
             if message["is"] == "exited":
                 running.discard(host)
                 self.state["changed"] = self.state["changed"] or message["changed"]
+                self.state["left"] = sorted({*self.state["left"], *message["left"]})
             elif self.order["timeout"] is not None and time.monotonic() - started > self.order["timeout"]:
                 raise End("timed-out")
 
@@ -165,20 +167,42 @@ class Leader:
                 os.symlink(message["target"], draft)
             else:
                 continue
-            target = f"{output}/{message['path']}"
-            if os.path.lexists(target) and content(target) != content(draft):
-                target = f"{output}/host-{host}/{message['path']}"
+            target = f"{output}/{self.free_path(host, message['path'], draft)}"
             os.makedirs(os.path.dirname(target), exist_ok=True)
             os.replace(draft, target)
 
+    def free_path(self, host: int, path: str, draft: str) -> str:
+        free = path
+        while os.path.lexists(target := f"{self.order['output']}/{free}") and content(target) != content(draft):
+            free = f"host-{host}/{free}"
+        folder, _, fixed = path.partition("/")
+        if free != path and folder == self.order["fixed"]:
+            raise End("refused", f"it has written another {fixed} than an earlier host, and `outputs` holds one", host)
+        if free != path:
+            with open(f"{self.folder}/log", "a", errors="replace") as log:
+                log.write(f"mxb: host {host} has written another {path}, which is kept as {free}\n")
+        return free
+
+    def prepare(self) -> None:
+        shares = {host: answer["share"] for host, answer in self.ask(self.hosts, "prepare", "prepared").items()}
+        if any(found and found["has-files"] for found in shares.values()):
+            for host in sorted(host for host, found in shares.items() if not found["is-own"]):
+                cause = "it lacks its share of the output that the run would go on from; `--rerun` starts afresh"
+                raise End("refused", cause, host)
+
     def secure_output(self) -> None:
         """No success is on record before its files are on the disk."""
+        # Hosts that share a folder take turns.
+        for host in self.hosts:
+            self.ask([host], "settle", "settled")
         for host in [] if self.order["is-shared"] else self.hosts[1:]:
             self.collect(host)
         for _, entry in disk.walk(self.order["output"]):
             if entry.is_file(follow_symlinks=False):
                 with contextlib.suppress(PermissionError):
                     disk.sync(entry.path)
+        if not self.order["is-shared"]:
+            self.ask(self.hosts, "forget", "forgotten")
 
     def lead(self, listener: socket.socket | None, own_member: threading.Thread) -> None:
         try:
@@ -186,7 +210,7 @@ class Leader:
                 self.gather(listener)
             self.take_hosts()
             self.note(phase="running", cause="", host=None, began=time.time())
-            self.ask(self.hosts, "prepare", "prepared")
+            self.prepare()
             while True:
                 try:
                     self.run_once()
@@ -196,7 +220,7 @@ class Leader:
                         raise
                 self.stop_all()
                 if self.lost:
-                    raise End("interrupted", "was shut down, or could no longer be reached", min(self.lost))
+                    raise End("interrupted", LOST, min(self.lost))
                 self.note(restarts=self.state["restarts"] + 1)
             if self.order["output"]:
                 self.secure_output()
@@ -206,6 +230,9 @@ class Leader:
         except OSError as error:
             end = End("refused", str(error), 0)
         self.stop_all()
+        # A program fails at once without its peer, long before that is known to be lost.
+        if self.lost and end.fields["phase"] == "failed":
+            end = End("interrupted", LOST, min(self.lost))
         for each in list(self.peers.values()):
             each.send("end")
         own_member.join()

@@ -103,7 +103,7 @@ def take(name: str) -> int | str:
         return "".join(filter(str.isprintable, holder)) or "another run"
     # On a full disk it only stays unnamed.
     with contextlib.suppress(OSError):
-        os.pwrite(descriptor, f"{name} of {user_of(os.getuid())}\n".encode(), 0)
+        os.pwrite(descriptor, f"{name}, of the user {user_of(os.getuid())}\n".encode(), 0)
     return descriptor
 
 

@@ -12,6 +12,7 @@ from typing import Any
 import disk
 import machine
 import peer
+import share
 import stock
 import work
 from program import Program
@@ -32,6 +33,7 @@ class Member:
         self.folder = folder
         self.inbox = peer.Inbox()
         self.leader = peer.Peer(connection, 0, self.inbox, order["silence"])
+        self.has_share: bool = bool(order["output"]) and not order["is-shared"]
         self.lock: int | None = None
         self.program: Program | None = None
 
@@ -76,11 +78,14 @@ class Member:
             raise disk.Refusal("an earlier run has changed its environment; the next `mxb apply` makes a new one")
         work.update(order["work"], order["tree"], order["environment"])
         disk.remove(order["scratch"])
-        for folder in order["new-folders"]:
-            os.makedirs(folder, exist_ok=True)
-        self.leader.send("prepared")
+        found = share.survey(order["output"], order["host"]) if self.has_share else None
+        self.leader.send("prepared", share=found)
 
     def start(self) -> None:
+        for folder in self.order["new-folders"]:
+            os.makedirs(folder, exist_ok=True)
+        if self.has_share:
+            share.claim(self.order["output"], self.order["host"])
         try:
             self.program = Program(self.order, f"{self.folder}/log")
         except OSError as error:
@@ -102,11 +107,13 @@ class Member:
         if shutting_down.wait(0.05):
             return
         changed = None
+        left = []
         if program.status == 0:
             self.end_program()
             changed = work.changed_input(self.order["work"])
+            left = work.left_in_project(self.order["work"])
         code = program.status if program.status >= 0 else 128 - program.status
-        self.leader.send("exited", code=code, description=describe(program.status), changed=changed)
+        self.leader.send("exited", code=code, description=describe(program.status), changed=changed, left=left)
         self.end_program()
 
     def end_program(self) -> None:
@@ -118,6 +125,14 @@ class Member:
     def stop(self) -> None:
         self.end_program()
         self.leader.send("stopped")
+
+    def settle(self) -> None:
+        share.settle_links(self.order)
+        self.leader.send("settled")
+
+    def forget(self) -> None:
+        share.forget(self.order["output"], self.order["host"])
+        self.leader.send("forgotten")
 
     def hand_over(self) -> None:
         """Sends its own output folder to the first host."""

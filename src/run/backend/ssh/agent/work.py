@@ -11,6 +11,8 @@ import stock
 Entries = dict[str, dict[str, Any]]
 # These are large, and only read.
 LINKED = "inputs/"
+PROJECT = "project/"
+MOST_LEFT = 100
 
 
 def blob_of(entry: dict[str, Any]) -> tuple[str, int]:
@@ -114,3 +116,14 @@ def changed_input(folder: str) -> str | None:
         if path.startswith(LINKED) and (not os.path.lexists(full) or stamp(path, os.lstat(full)) != noted[1]):
             return str(path)
     return None
+
+
+def left_in_project(folder: str) -> list[str]:
+    """What a run has made or changed beside its code. Those nearest to the top come first."""
+    placed = disk.read_json(f"{folder}/placed") or {}
+    left = []
+    for path, entry in disk.walk(f"{folder}/files"):
+        is_as_placed = path in placed and placed[path][1] == stamp(path, entry.stat(follow_symlinks=False))
+        if path.startswith(PROJECT) and not is_as_placed and path.isprintable():
+            left.append(path.removeprefix(PROJECT))
+    return sorted(left, key=lambda path: path.count("/"))[:MOST_LEFT]
