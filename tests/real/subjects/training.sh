@@ -108,6 +108,7 @@ two_hosts_train_as_one_job_over_ssh() {
   need hosts
   need undisturbed
   project
+  for number in 1 2; do power "$number" on; done
   sed -i 's/^checkpoint_period = .*/enable_checkpointing = false/; /^\[run.load/,$d' maxtext.toml
   printf '[cluster.lab]\nkind = "ssh"\nhosts = ["host1", "host2"]\nssh-config = "%s"\n' "$SSH_CONFIG" >>maxtext.toml
   mxb apply train --locked --yes --on lab --json >train.json
