@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -38,8 +39,9 @@ class Lab:
         empty(self.workspace.folder / name)
         project = self.workspace.example(name) if has_wheels else self.workspace.example(name, requirements=())
         names = json.dumps([f"host{number}" for number in range(1, hosts + 1)])
-        with (project / MANIFEST).open("a") as manifest:
-            manifest.write(RUNS.format(hosts=names, config=self.config))
+        # Projects of one name would share their working folder on a host.
+        manifest = re.sub(r"^name = .*", f'name = "{name}"', (project / MANIFEST).read_text(), count=1, flags=re.M)
+        (project / MANIFEST).write_text(manifest + RUNS.format(hosts=names, config=self.config))
         code = empty(project / "code")
         for number in range(self.workspace.size(FILES, 3)):
             (code / f"{number}.py").write_text(os.urandom(5000).hex())
