@@ -203,3 +203,18 @@ class Organizations(Case):
         bound = json.dumps({"spec": {"nodeName": node["metadata"]["name"]}})
         kubectl("run", "work", "--image=127.0.0.1:5000/pause:1", f"--overrides={bound}")
         self.assertNotIn("billing", self.start("plan").communicate(timeout=120)[1])
+
+    def test_a_cluster_gets_a_pool_and_a_quota_for_the_heads_of_pathways(self):
+        self.addCleanup(kubectl, "delete", "clusterqueue", "cluster-queue", "--ignore-not-found")
+        self.write(f'{CLUSTER}accelerator = "v6e-8"')
+        self.converge()
+        self.assertNotIn("cpu-np", self.pools())
+        self.edit('"v6e-8"', '"v6e-8"\npathways = true')
+        self.converge()
+        self.assertEqual(self.pools()["cpu-np"]["config"]["machineType"], "n2-standard-64")
+        _, heads = kubernetes("clusterqueue", "cluster-queue")["spec"]["resourceGroups"]
+        self.assertEqual(heads["coveredResources"], ["cpu", "memory"])
+        labels = kubernetes("resourceflavor", heads["flavors"][0]["name"])["spec"]["nodeLabels"]
+        self.assertEqual(labels, {"cloud.google.com/gke-nodepool": "cpu-np"})
+        self.edit("pathways = true", "")
+        self.mxb("plan", "--exit-code")

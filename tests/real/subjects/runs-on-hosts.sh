@@ -256,6 +256,21 @@ TOML
   mxb status 2>&1 | grep -F 'warning: cannot reach host1'
 }
 
+# The chip is only its entry among the PCI devices.
+a_local_run_on_a_tpu_vm_keeps_the_machines_variables() {
+  need servers
+  [ -d /sys/bus/pci/devices ] || skip 'this machine lists no PCI devices'
+  printf '%s\n' '[run.r]' 'xla-flags = ["--xla_a=1"]' 'command = "echo [$TPU_WORKER_ID] [$LIBTPU_INIT_ARGS]"' >maxtext.toml
+  mkdir -p devices/0
+  echo 0x1ae0 >devices/0/vendor
+  echo 0x006f >devices/0/device
+  export TPU_WORKER_ID=3
+  isolated "$MXB" apply
+  logged r '[] []'
+  isolated bash -c 'mount --bind devices /sys/bus/pci/devices && "$MXB" apply --rerun'
+  logged r '[3] [--xla_a=1]'
+}
+
 outputs_go_to_a_bucket_and_on_to_the_next_run() {
   need buckets
   project <<'TOML'
@@ -283,4 +298,5 @@ check hosts_can_be_entered
 check a_jump_host_is_used_and_an_unknown_key_is_refused
 check no_run_succeeds_on_a_stale_or_absent_file
 check shares_of_an_output_are_whole_or_refused
+check a_local_run_on_a_tpu_vm_keeps_the_machines_variables
 check outputs_go_to_a_bucket_and_on_to_the_next_run
