@@ -129,7 +129,7 @@ class TpuVms(WithGcloud):
         self.converge(options=["--allow-delete"])
         self.assertEqual(self.left(), ["vm-0"])
         self.edit("service-account", "# service-account")
-        self.refuses("apply", "--yes", says=["service-account", "--allow-delete"])
+        self.refuses("apply", "--yes", says=["instance vm-0", "--allow-delete"])
         self.cloud.find("compute", "/vm-0").update(description="", labels={})
         self.refuses("apply", "--yes", says=["is not marked"])
         self.cloud.find("compute", "/vm-0")["description"] = "mxb-owner=demo"
