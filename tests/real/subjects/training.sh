@@ -22,10 +22,12 @@ env.JAX_LOG_COMPILES = "1"
 TOML
 }
 
-# trained_as_one_job CLUSTER: on two devices that belong to two hosts, each of which writes its part of one checkpoint.
+# trained_as_one_job CLUSTER STEPS: on two devices that belong to two hosts, each of which writes its part of one
+# checkpoint. STEPS are the counts that may be on record.
 trained_as_one_job() {
   mxb apply train --locked --yes --on "$1" --json >train.json
-  holds train.json '.nodes[-1].outputs | .steps == 41 and .verdict == "passed" and .metrics["total-weights"] == 2 * 64'
+  jq '.nodes[-1].outputs | {steps, verdict, weights: .metrics["total-weights"]}' train.json >summary.json
+  holds summary.json "(.steps | IN($2)) and .verdict == \"passed\" and .weights == 2 * 64"
   mxb logs train --host 1 >second
   same "$(losses <(mxb logs train --host 0) | tail -n 5)" "$(losses second | tail -n 5)"
   grep -F 'Jax process id is 1' second
@@ -35,7 +37,7 @@ trained_as_one_job() {
 
 make_undisturbed() {
   project
-  trained_as_one_job docker
+  trained_as_one_job docker 41
   rig_docker image prune --all --force
 }
 
@@ -82,7 +84,8 @@ two_pods_outlast_an_eviction_and_a_later_run_loads_their_checkpoint() {
   mxb apply train --locked --yes --on rig --detach
   evict_in_mid_run
   rig_kubectl wait --for=condition=Completed jobset --all --timeout=600s
-  trained_as_one_job rig
+  # MaxText never prints the step at which it is stopped. If it has saved that step, it goes on from the next.
+  trained_as_one_job rig '40, 41'
   same "$(jq '.nodes[-1].outputs.metrics["final-loss"]' "$WORK/undisturbed/train.json")" \
     "$(jq '.nodes[-1].outputs.metrics["final-loss"]' train.json)"
   # It has gone on from a checkpoint, and not begun anew.
