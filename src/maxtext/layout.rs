@@ -213,3 +213,16 @@ pub fn start_unseen(choice: Choice<'_>) -> Vec<String> {
     });
     vec!["-c".to_owned(), FINDER.to_owned(), search.to_string()]
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_post_trainer_gets_its_own_config() {
+        let of = |module| default_config("src/maxtext/configs/base.yml", module);
+        assert_eq!(of(Some("maxtext.trainers.post_train.rl.train_rl")), "src/maxtext/configs/post_train/rl.yml");
+        assert_eq!(of(Some("maxtext.inference.decode")), "src/maxtext/configs/base.yml");
+        assert_eq!(of(None), "src/maxtext/configs/base.yml");
+    }
+}
