@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, HashSet};
 use serde_json::Value;
 
 use super::inside::{self, Reach};
+use super::pools::POOL_LABEL;
 use super::tpu_vm;
 use super::view::Subject;
 use crate::error::Result;
@@ -16,7 +17,6 @@ use crate::remote::kubernetes::with_query;
 use crate::text;
 use crate::text::json::{items, word};
 
-const POOL_LABEL: &str = "cloud.google.com/gke-nodepool";
 const UNDER_WAY: &str = "status.phase!=Succeeded,status.phase!=Failed,metadata.namespace!=kube-system";
 
 /// What every node has, and what keeps the cluster going, is no work.

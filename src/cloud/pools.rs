@@ -15,6 +15,8 @@ use crate::text::json::{items, word};
 
 /// It says what the capacity is, where the API leaves the field out.
 const CAPACITY_LABEL: &str = "mxb-capacity";
+/// On a node, with the name of its pool.
+pub const POOL_LABEL: &str = "cloud.google.com/gke-nodepool";
 /// The pool for the heads of Pathways.
 pub const HEAD_POOL: &str = "cpu-np";
 const HEAD_MACHINE: &str = "n2-standard-64";

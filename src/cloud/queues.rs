@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::gke::Cluster;
 use super::inside::{self, Wanted};
 use super::part::{KUEUE, Part, object};
-use super::pools::HEAD_POOL;
+use super::pools::{HEAD_POOL, POOL_LABEL};
 use super::{gpus, pools};
 use crate::error::Result;
 use crate::manifest::spec::Capacity;
@@ -98,7 +98,7 @@ pub fn parts(cluster: &Cluster<'_>) -> Result<Vec<Part>> {
             field("check", "/spec/admissionChecksStrategy/admissionChecks/0/name"),
         ];
         if pools::has_heads(cluster) {
-            let spec = json!({ "spec": { "nodeLabels": { "cloud.google.com/gke-nodepool": HEAD_POOL } } });
+            let spec = json!({ "spec": { "nodeLabels": { POOL_LABEL: HEAD_POOL } } });
             objects.push((object(KUEUE, "ResourceFlavor", HEAD_FLAVOR, None, spec), Vec::new()));
             queue["resourceGroups"] = json!([queue["resourceGroups"][0], quota_of_heads()]);
             fields.push(field("flavor of heads", "/spec/resourceGroups/1/flavors/0/name"));

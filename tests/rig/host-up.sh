@@ -7,16 +7,9 @@ set -euo pipefail
 . "$(dirname "$0")/lib.sh"
 
 number=$1 box=host$1
-control=$(box_namespace docker) own=$(box_namespace "$box")
 box_up "$box"
-ip -n "$control" link add "$box" type veth peer name eth0 netns "$own"
-ip -n "$control" addr add "10.80.$number.1/24" dev "$box"
-ip -n "$control" link set "$box" up
-ip -n "$own" addr add "10.80.$number.2/24" dev eth0
-ip -n "$own" link set eth0 up
-ip -n "$own" route add default via "10.80.$number.1"
+box_link "$box" "10.80.$number"
 in_box docker sysctl -q net.ipv4.ip_forward=1
-in_box "$box" bash -c "printf '127.0.0.1 localhost\n10.80.$number.2 $own\n' >/etc/hosts"
 in_box "$box" useradd --no-log-init --home-dir /var/lib/home --shell /bin/bash --password '*' mxb
 
 keys=$(dirname "$SSH_CONFIG")

@@ -52,6 +52,21 @@ box_up() {
   tr -d ' ' <"/proc/$outer/task/$outer/children" >"$folder/init.pid"
 }
 
+# box_link BOX SUBNET: joins it to the box "docker", which is SUBNET.1 to its SUBNET.2. That box has no default route,
+# so every path ends there.
+box_link() {
+  local control own
+  control=$(box_namespace docker) own=$(box_namespace "$1")
+  ip -n "$control" link add "$1" type veth peer name eth0 netns "$own"
+  ip -n "$control" addr add "$2.1/24" dev "$1"
+  ip -n "$control" link set "$1" up
+  ip -n "$own" addr add "$2.2/24" dev eth0
+  ip -n "$own" link set eth0 up
+  ip -n "$own" route add default via "$2.1"
+  # As on a real machine, its name stands for its address.
+  in_box "$1" bash -c "printf '127.0.0.1 localhost\n$2.2 $own\n' >/etc/hosts"
+}
+
 # in_box BOX COMMAND...
 in_box() {
   local init

@@ -7,20 +7,11 @@ set -euo pipefail
 . "$(dirname "$0")/lib.sh"
 
 number=$1 box=node$1
-control=$(box_namespace docker) own=$(box_namespace "$box")
 box_up "$box"
 cd "$STATE/$box"
 
-# The control plane's box has no default route, so every path ends there.
-ip -n "$control" link add "$box" type veth peer name eth0 netns "$own"
-ip -n "$control" addr add "10.77.$number.1/24" dev "$box"
-ip -n "$control" link set "$box" up
-ip -n "$own" addr add "10.77.$number.2/24" dev eth0
-ip -n "$own" link set eth0 up
-ip -n "$own" route add default via "10.77.$number.1"
-ip -n "$control" route add "10.78.$number.0/24" via "10.77.$number.2"
-# As on a real node, the machine's name stands for its address.
-in_box "$box" bash -c "printf '127.0.0.1 localhost\n10.77.$number.2 $own\n' >/etc/hosts"
+box_link "$box" "10.77.$number"
+ip -n "$(box_namespace docker)" route add "10.78.$number.0/24" via "10.77.$number.2"
 
 mkdir -p cni
 cat >cni/10-rig.conflist <<JSON

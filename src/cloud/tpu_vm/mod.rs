@@ -23,7 +23,7 @@ pub use reach::{Reach, reach};
 
 /// Tells a cluster's machines from those of the project's other clusters.
 const CLUSTER_LABEL: &str = "mxb-cluster";
-/// On the machines that a group makes, with its name.
+/// On the machines that a group makes.
 pub(super) const GROUP_LABEL: &str = "mxb-group";
 const CAPACITY_LABEL: &str = "mxb-capacity";
 /// The machines' account is held back by its roles.

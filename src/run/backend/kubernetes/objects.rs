@@ -9,6 +9,7 @@ use super::names::{self, CONTAINER, REPLICATED_JOB, WORKLOAD_LABEL};
 use super::site::{FUSE_DRIVER, Priority};
 use super::{fabric, rdma, variables};
 use crate::cloud::attachment::{AS_POD, FUSE_OPTIONS};
+use crate::cloud::pools::POOL_LABEL;
 use crate::cloud::queues::XPK_ACCOUNT;
 use crate::error;
 use crate::error::Result;
@@ -111,8 +112,7 @@ impl Blueprint<'_> {
     fn jobset(&self) -> Value {
         let mut metadata = self.metadata();
         if self.job.accelerator().is_some_and(|accelerator| accelerator.hardware != Hardware::Gpu) {
-            metadata["annotations"]["alpha.jobset.sigs.k8s.io/exclusive-topology"] =
-                json!("cloud.google.com/gke-nodepool");
+            metadata["annotations"]["alpha.jobset.sigs.k8s.io/exclusive-topology"] = json!(POOL_LABEL);
         }
         json!({
             "apiVersion": "jobset.x-k8s.io/v1alpha2",
@@ -308,7 +308,7 @@ impl Blueprint<'_> {
             }
             if accelerator.hardware == Hardware::Cpu {
                 let other_pools = json!({
-                    "key": "cloud.google.com/gke-nodepool",
+                    "key": POOL_LABEL,
                     "operator": "NotIn",
                     "values": ["default-pool"],
                 });

@@ -4,7 +4,8 @@ use serde_json::Value;
 
 use super::objects::node_selector;
 use super::quota::quantity;
-use super::site::{POOL_LABEL, Site, Survey, name_of, own_head_pool};
+use super::site::{Site, Survey, name_of, own_head_pool};
+use crate::cloud::pools::POOL_LABEL;
 use crate::cloud::queues::XPK_QUEUE;
 use crate::error;
 use crate::error::Result;

@@ -4,7 +4,7 @@ use http::StatusCode;
 use serde_json::Value;
 
 use crate::cloud::gpus;
-use crate::cloud::pools::HEAD_POOL;
+use crate::cloud::pools::{HEAD_POOL, POOL_LABEL};
 use crate::cloud::queues::{XPK_ACCOUNT, XPK_QUEUE};
 use crate::error;
 use crate::error::Result;
@@ -17,7 +17,6 @@ use crate::run::{OUTPUT, cluster_outputs};
 use crate::text;
 use crate::text::json::{items, word};
 
-pub(super) const POOL_LABEL: &str = "cloud.google.com/gke-nodepool";
 /// What gcluster takes in place of [`HEAD_POOL`].
 const OTHER_HEAD_POOL: &str = "pathways-np";
 const XPK_PRIORITY: &str = "medium";
