@@ -31,6 +31,8 @@ ASK='ask() { head -n 1 </dev/tcp/$PATHWAYS_HEAD/29000; }; until [ "$(ask | grep 
 # project SETTINGS: the run `r`, with more settings for its `pathways`, and then those on standard input.
 project() {
   need pathways
+  # What a failed check has left would hold the chips.
+  rig_kubectl delete jobsets --all
   cat >maxtext.toml <<TOML
 project.name = "p$RANDOM"
 cluster.rig = { kind = "kubernetes", accelerator = "v6e-8", tolerations = ["google.com/tpu"] }
@@ -51,9 +53,19 @@ TOML
 CLIENT='image = "i"
 resources = { cpu = "200m", memory = "100Mi" }'
 
+running_workers() {
+  rig_kubectl get pods -l jobset.sigs.k8s.io/replicatedjob-name=worker --field-selector status.phase=Running -o name
+}
+
+has_both_workers() {
+  [ "$(running_workers | wc -l)" = 2 ]
+}
+
+# A container answers a moment before its kubelet reports that it runs.
 evict_a_worker() {
   local pod
-  pod=$(rig_kubectl get pods -l jobset.sigs.k8s.io/replicatedjob-name=worker --field-selector status.phase=Running -o jsonpath='{.items[0].metadata.name}')
+  wait_for 60 has_both_workers
+  pod=$(running_workers | sed -n '1s|pod/||p')
   jq -n --arg name "$pod" '{apiVersion: "policy/v1", kind: "Eviction", metadata: {name: $name}}' |
     rig_kubectl create --raw "/api/v1/namespaces/default/pods/$pod/eviction" -f -
 }
