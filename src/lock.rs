@@ -16,7 +16,7 @@ use crate::lockfile::{ImportList, Lock, LockedWheels, merge};
 use crate::manifest::spec::Spec;
 use crate::manifest::{Kind, Manifest, NodeId};
 use crate::project::{Project, Workspace};
-use crate::python::{self, Inputs, Policy};
+use crate::python::{self, Inputs, Mixture, Policy};
 use crate::run::job::Job;
 use crate::run::pathways;
 use crate::text;
@@ -305,15 +305,14 @@ fn refresh(project: &mut Project<'_>, id: &NodeId, freed: &Freed, as_of: Option<
                 .map_err(|error| error.at(&spec.origin.place))?;
             project.lock.source.insert(id.name.to_string(), locked);
         }
-        Spec::Wheels(spec) => {
+        Spec::Wheels(_) => {
             let policy = Policy {
                 upgrade_all: is_freed,
                 upgrade: freed.packages.clone(),
                 as_of: as_of.filter(|_| is_freed || holds_freed),
+                mixture: None,
             };
-            let system = spec.system_image.as_ref().map(|image| locking::system_python(project, image)).transpose()?;
-            let locked = python::resolve(project.python, &project.lock, id, fingerprint, &policy, system.as_ref());
-            let mut locked = locked.map_err(|error| error.at(&node.place))?;
+            let mut locked = resolve_wheels(project, id, fingerprint, &policy)?;
             locked.bytecode = match project.lock.wheels.get(id.name.as_str()) {
                 Some(old) if !is_freed && has_same_kind_of_interpreter(old, &locked) => old.bytecode,
                 _ => newest_list(&locked),
@@ -333,6 +332,28 @@ fn refresh(project: &mut Project<'_>, id: &NodeId, freed: &Freed, as_of: Option<
             locking::refresh(project, id, fingerprint, frees, as_of.filter(|_| is_freed))
                 .map_err(|error| error.at(&node.place))?;
         }
+    }
+    Ok(())
+}
+
+fn resolve_wheels(project: &Project<'_>, id: &NodeId, fingerprint: Digest, policy: &Policy) -> Result<LockedWheels> {
+    let image = project.manifest.wheels(id)?.system_image.as_ref();
+    let system = image.map(|image| locking::system_python(project, image)).transpose()?;
+    let locked = python::resolve(project.python, &project.lock, id, fingerprint, policy, system.as_ref());
+    locked.map_err(|error| error.at(&project.manifest.node(id).place))
+}
+
+/// For a probe of `bisect`: resolves each of the sets among `nodes` towards its mixture. No file is written.
+pub fn mix(project: &mut Project<'_>, nodes: &[NodeId], mixtures: &BTreeMap<NodeId, Mixture>) -> Result<()> {
+    for id in nodes {
+        if let Some(job) = job_with_pathways(project.manifest, id) {
+            pathways::add_to_lock(project.session, &mut project.lock, &job)?;
+        }
+        let Some(mixture) = mixtures.get(id) else { continue };
+        let old = project.wheels(id)?.locked;
+        let policy = Policy { mixture: Some(mixture.clone()), ..Policy::default() };
+        let locked = LockedWheels { bytecode: old.bytecode, ..resolve_wheels(project, id, old.fingerprint, &policy)? };
+        project.lock.wheels.insert(id.name.to_string(), locked);
     }
     Ok(())
 }

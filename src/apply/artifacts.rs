@@ -53,7 +53,16 @@ pub fn wheels(project: &Project<'_>, step: &Step, overlaps: &Overlaps<'_>) -> Re
     if !plan::is_fetched_on_demand(project, &step.id) {
         // Offline, a file that is missing fails at once, and nothing need be built for that.
         let is_overlapped = !project.session.http.offline && overlaps.begin(&step.id);
-        if is_overlapped { wheels.fetch_for_image()? } else { wheels.fetch()? }
+        let is_new = wheels.missing().0 > 0;
+        if is_overlapped {
+            wheels.fetch_for_image()?
+        } else {
+            wheels.fetch()?
+        }
+        // The checks could not look into these.
+        if is_new {
+            project.session.reporter.cautions(&wheels.module_clashes().unwrap_or_default());
+        }
     }
     let outputs = Outputs::of_wheels(&wheels, key);
     project.session.store.remember(&key, &outputs)?;

@@ -15,6 +15,7 @@ use super::overlap::Overlaps;
 use super::proposal::{Goal, Proposal, Request, is_elsewhere};
 use super::runs::{Runs, Turn};
 use super::sources::Sources;
+use super::traces::Traces;
 use crate::cloud;
 use crate::error::{Class, Error, Result};
 use crate::manifest::spec::Cluster;
@@ -40,8 +41,9 @@ pub fn execute(proposal: &Proposal<'_>, consent: &Consent) -> Result<Vec<Outcome
     project.state_folder()?;
     let queue = Queue::open(project.manifest, &proposal.pending)?;
     let detacher = proposal.request.detach.map(|launcher| Detacher::new(proposal, consent, launcher, &queue));
-    let pass = |earlier: &[Outcome]| Executor::new(proposal, consent, &queue, detacher.as_ref()).pass(earlier);
-    let mut outcomes = pass(&[]);
+    let traces = Traces::new(proposal);
+    let pass = |earlier: &[Outcome]| Executor::new(proposal, consent, &queue, detacher.as_ref(), &traces).pass(earlier);
+    let mut outcomes = traces.during(|| pass(&[]));
     if is_worth_another_pass(&outcomes) {
         for error in outcomes.iter().filter_map(|outcome| outcome.error.as_ref()) {
             project.session.reporter.warn(format!("{error}; trying again"));
@@ -78,7 +80,8 @@ pub fn resume(project: &Project<'_>, handoff: Handoff) -> Result<()> {
     let mut proposal = Proposal::empty(project, &selection, Request::new(Goal::Apply));
     proposal.pending = handoff.runs();
     let queue = Queue::join(handoff.queue, handoff.ticketed)?;
-    let executor = Executor::new(&proposal, &handoff.consent, &queue, None);
+    let traces = Traces::new(&proposal);
+    let executor = Executor::new(&proposal, &handoff.consent, &queue, None, &traces);
     let identity_of = |id: &NodeId| handoff.identities.get(id).cloned();
     let slots = project.session.cpu.size();
     // Runs take the free slots in their order.
@@ -114,6 +117,7 @@ struct Executor<'a> {
     consent: &'a Consent,
     queue: &'a Queue,
     detacher: Option<&'a Detacher<'a>>,
+    traces: &'a Traces<'a>,
     runs: Runs<'a>,
     sources: Sources<'a>,
     overlaps: Overlaps<'a>,
@@ -131,6 +135,7 @@ impl<'a> Executor<'a> {
         consent: &'a Consent,
         queue: &'a Queue,
         detacher: Option<&'a Detacher<'a>>,
+        traces: &'a Traces<'a>,
     ) -> Self {
         let manifest = proposal.project.manifest;
         let nodes = &proposal.selection.nodes;
@@ -144,6 +149,7 @@ impl<'a> Executor<'a> {
             consent,
             queue,
             detacher,
+            traces,
             runs: Runs::new(proposal, consent, queue, detacher),
             sources: Sources::new(proposal, queue),
             overlaps: Overlaps::new(manifest, nodes),
@@ -300,6 +306,8 @@ impl<'a> Executor<'a> {
         }
         let mut _lock = None;
         if id.kind == Kind::Run {
+            // Taking the lock may stop an outdated attempt, which a refused one must not replace.
+            self.traces.require_passed(id)?;
             match self.runs.lock(id, known)? {
                 Turn::Ours(lock) => _lock = Some(lock),
                 Turn::UnderWay(record) => {
@@ -346,6 +354,7 @@ impl<'a> Executor<'a> {
             Work::Image { .. } => Some(artifacts::image(project, &step, known, &self.overlaps, planner.publishes)?),
             Work::Compile => Some(artifacts::compile(project, &step, known)?),
             Work::Converge(_) => {
+                self.traces.require_use_for(id)?;
                 cloud::converge::apply(project, id, self.consent.replaceable(id))?;
                 machines::await_boot(self.proposal, id)?;
                 step = planner.node(id, known, Repeat::No)?;

@@ -18,6 +18,7 @@ mod proposal;
 mod runs;
 mod scheduler;
 mod sources;
+mod traces;
 
 use std::collections::HashMap;
 
@@ -27,6 +28,7 @@ pub use executor::{execute, resume};
 pub use outcome::{Outcome, Status};
 pub use prepare::{fetch_sources, prepare};
 pub use proposal::{Goal, Launcher, Proposal, Request};
+pub use traces::is_traced;
 
 use crate::digest::Digest;
 use crate::error;

@@ -5,8 +5,8 @@ use std::time::Instant;
 
 use super::consent::Consent;
 use super::executor::execute;
-use super::preflight;
 use super::proposal::{Goal, Proposal, Request, is_elsewhere};
+use super::{preflight, traces};
 use crate::check::{self, Finding};
 use crate::error::{Error, Result};
 use crate::image::admission;
@@ -43,7 +43,7 @@ pub fn prepare<'a>(project: &'a Project<'a>, selection: &'a Selection, request: 
     }
     proposal.needless = plan::needless_compiles(selection, starting.iter().copied());
     starting.retain(|id| !project.unusable.contains_key(id));
-    let doomed = check::doomed(project, request.backends, starting)?;
+    let doomed = check::doomed(project, request.backends, starting.iter().copied())?;
     if !request.keep_going {
         Error::all(doomed.iter().map(Finding::diagnostic).collect())?;
         Error::all(proposal.refused.iter().map(|(id, error)| error.clone().within(id)).collect())?;
@@ -55,6 +55,10 @@ pub fn prepare<'a>(project: &'a Project<'a>, selection: &'a Selection, request: 
         for id in finding.runs {
             proposal.refused.insert(id, finding.problem.clone());
         }
+    }
+    if request.goal == Goal::Apply {
+        starting.retain(|id| !proposal.refused.contains_key(id) && traces::is_traced(project, id));
+        proposal.traced = starting;
     }
     for step in steps {
         if let Some(until) = fresh_until.get(&step.id) {

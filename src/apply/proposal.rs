@@ -64,6 +64,8 @@ pub struct Proposal<'a> {
     pub(super) starts: HashMap<NodeId, (Action, Vec<Reason>)>,
     /// The compiles of runs that do not start.
     pub(super) needless: HashSet<NodeId>,
+    /// The runs that start only if MaxText accepts them.
+    pub(super) traced: Vec<&'a NodeId>,
     /// The steps of the sources that wait for nothing, each with the time until which it counts as fresh.
     pub(super) scans: Mutex<HashMap<NodeId, (Step, Instant)>>,
 }
@@ -80,6 +82,7 @@ impl<'a> Proposal<'a> {
             pending: Vec::new(),
             starts: HashMap::new(),
             needless: HashSet::new(),
+            traced: Vec::new(),
             scans: Mutex::default(),
         }
     }

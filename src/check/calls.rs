@@ -107,10 +107,14 @@ fn may_shadow(job: &Job<'_>, folder: &str) -> bool {
     !job.has_container() && TRAINERS.iter().any(|trainer| job.host_folder().join(folder).join(trainer.path).exists())
 }
 
+/// What stands for each of the run's references.
+pub fn holes(job: &Job<'_>) -> Vec<String> {
+    (0..job.spec.references.len()).map(|position| shell::hole(&position.to_string())).collect()
+}
+
 /// The run, with a hole for each reference.
 pub fn with_holes(job: &Job<'_>) -> RunSpec {
-    let holes: Vec<String> = job.spec.references.iter().map(|_| shell::hole("")).collect();
-    job.spec.with_values(&holes)
+    job.spec.with_values(&holes(job))
 }
 
 pub fn of(job: &Job<'_>) -> Vec<Call> {

@@ -26,17 +26,22 @@ fn is_off(value: &str) -> bool {
     read_value(value).is_some_and(|value| value == false)
 }
 
-/// Where a call's checkpoints outlast it: in a bucket, on a volume, or on this machine.
+/// What every run calls a path that outlasts this one: in a bucket, on a volume, or on this machine.
+pub fn lasting_name(job: &Job<'_>, path: &str) -> Option<String> {
+    match job.mount_of(path) {
+        Some((at, mount)) => Some(format!("{}{}", job.origin_of(at, mount).ok()?.name(), path.strip_prefix(at)?)),
+        None if path.contains("://") => Some(path.to_owned()),
+        None => job.is_local().then(|| join(&job.host_folder().to_string_lossy(), path)),
+    }
+}
+
+/// Where a call's checkpoints outlast it.
 fn folder_of(job: &Job<'_>, call: &MaxText) -> Option<String> {
     let path = call
         .settings
         .get(OUTPUT_DIRECTORY)
         .filter(|_| !call.settings.get(CHECKPOINTING).is_some_and(|value| is_off(value)))?;
-    let directory = match job.mount_of(path) {
-        Some((at, mount)) => format!("{}{}", job.origin_of(at, mount).ok()?.name(), path.strip_prefix(at)?),
-        None if path.contains("://") => path.clone(),
-        None => job.is_local().then(|| join(&job.host_folder().to_string_lossy(), path))?,
-    };
+    let directory = lasting_name(job, path)?;
     let name = call
         .settings
         .get(RUN_NAME)
@@ -59,6 +64,13 @@ fn writers(manifest: &Manifest) -> HashMap<String, Vec<NodeId>> {
 }
 
 impl Folders {
+    /// The runs that save checkpoints in a folder above a [`lasting_name`].
+    pub fn writers_of(&mut self, manifest: &Manifest, path: &str) -> Vec<NodeId> {
+        let writers = self.0.get_or_insert_with(|| writers(manifest));
+        let mut folders = path.rmatch_indices("/checkpoints").map(|(end, _)| &path[..end]);
+        folders.find_map(|folder| writers.get(folder)).cloned().unwrap_or_default()
+    }
+
     pub fn check(&mut self, report: &mut Report<'_>, config: &Config<'_>) {
         let (job, graph) = (report.job, &report.job.manifest.graph);
         let mut calls = job.spec.maxtext().filter(|_| config.call.is_table && config.call.entry.is_trainer());

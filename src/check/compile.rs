@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::calls::{self, Call};
 use super::installed::Installed;
+use super::rehearsal;
 use crate::digest::{Digest, Fields};
 use crate::error;
 use crate::error::place::Placed;
@@ -14,13 +15,11 @@ use crate::manifest::{Kind, NodeId};
 use crate::maxtext::compiler::{self, Refusal, is_left_out, topology};
 use crate::maxtext::settings::key_of;
 use crate::project::{Known, Project};
-use crate::run::environment::{Environment, User};
 use crate::run::job::Job;
-use crate::run::{isolate, maxtext};
+use crate::run::maxtext;
 use crate::secret::scrub;
 use crate::shell::{has_hole, hole};
-use crate::store::files;
-use crate::system::process::{self, Running};
+use crate::system::process;
 use crate::text;
 
 pub const KEY_VERSION: &str = "compile/1";
@@ -113,20 +112,10 @@ fn compile(project: &Project<'_>, id: &NodeId, known: &Known<'_>) -> Result<Verd
     let installed = Installed::of(project, &job)?.ok_or_else(|| {
         error!("mxb sees no MaxText in the wheels or sources of {}", job.id).help("lock MaxText, or remove `compile`")
     })?;
-    let mut environment =
-        Environment::prepare(project, id, User::Recorded { lent: &[] }, known, &scratch.path().join("sources"))?;
-    for (name, value) in call.variables.iter().filter(|(name, _)| *name != "PATH") {
-        environment.variables.insert(name.clone(), environment.translate(value));
-    }
-    let folder = call.folder.as_ref().map_or_else(|| job.host_folder(), |folder| environment.translate(folder).into());
-    if folder.starts_with(scratch.path()) || (!job.has_container() && folder.is_dir()) {
-        environment.folder = folder;
-    }
-    environment.import_maxtext();
-    // Without the last, two compilations meet at libtpu's lock file.
-    let own = [("JAX_PLATFORMS", "cpu"), ("TPU_SKIP_MDS_QUERY", "1"), ("ALLOW_MULTIPLE_LIBTPU_LOAD", "1")];
-    environment.variables.extend(own.map(|(name, value)| (name.to_owned(), value.to_owned())));
-    ["HOME", "TMPDIR", "TPU_LOG_DIR"].iter().for_each(|name| environment.set(name, scratch.path()));
+    let variables = call.variables.iter();
+    let mut environment = rehearsal::environment(project, &job, &call, variables, known, scratch.path())?;
+    // Without this, two compilations meet at libtpu's lock file.
+    environment.variables.insert("ALLOW_MULTIPLE_LIBTPU_LOAD".to_owned(), "1".to_owned());
 
     settings.extend(compiler::target(&spec.accelerator, spec.slices));
     let module = Placed { value: installed.trainer.compiler(), place: call.place.clone() };
@@ -135,18 +124,10 @@ fn compile(project: &Project<'_>, id: &NodeId, known: &Known<'_>) -> Result<Verd
     environment.variables.extend(start.variables);
 
     let log = project.state_folder()?.join("compile").join(format!("{}.log", id.name));
-    let (mut command, output) = (environment.command(&start.arguments)?, files::create(&log, false)?);
-    if let Some(python) = &environment.python {
-        python.share_with(&mut command);
-    }
-    command.stdin(std::process::Stdio::null()).stdout(output.try_clone()?).stderr(output);
     let _permit = session.cpu.acquire()?;
     let _progress =
         session.reporter.progress("Compiling", format!("{} for {}", job.id, spec.accelerator.device_type), None);
-    let running = Running::start_group(&mut command);
-    let status =
-        running.map_err(|error| if isolate::was_denied(&error) { error.help(isolate::HELP) } else { error })?.wait()?;
-    process::check_interrupt()?;
+    let status = rehearsal::run(&environment, &start.arguments, &log)?;
 
     let said = String::from_utf8_lossy(&std::fs::read(&log)?).into_owned();
     let shown = log.strip_prefix(&project.manifest.folder).unwrap_or(&log).display().to_string();

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::Report;
 use super::calls::{Call, Entry};
-use super::installed::{Installed, join};
+use super::installed::{self, Installed, join};
 use crate::error;
 use crate::manifest::spec::Check;
 use crate::maxtext::extract;
@@ -31,11 +31,17 @@ pub struct Config<'a> {
 fn sees_all(job: &Job<'_>, call: &Call, path: &str) -> bool {
     let mut copies = job.images.iter().flat_map(|image| &image.copy);
     let is_copied = copies.any(|copy| copy.to != "/" && text::is_below(path, &copy.to));
-    let follows_a_run = job.manifest.node(job.id).needs.iter().any(|need| need.kind == crate::manifest::Kind::Run);
-    match job.is_local() || job.is_on_hosts() {
-        true => call.is_sure && call.is_first && !follows_a_run,
-        false => call.is_sure && call.is_first && (job.has_bare_base() || is_copied),
+    if !call.is_sure || !call.is_first || has_generated_source(job) {
+        return false;
     }
+    if job.has_container() {
+        return job.has_bare_base() || is_copied;
+    }
+    job.manifest.node(job.id).needs.iter().all(|need| need.kind != crate::manifest::Kind::Run)
+}
+
+pub fn has_generated_source(job: &Job<'_>) -> bool {
+    installed::sources(job).into_iter().any(|source| installed::is_generated(job.manifest, source))
 }
 
 /// A file beside the manifest, which only a run on this machine sees.
@@ -88,7 +94,7 @@ pub fn check_entry(report: &mut Report<'_>, call: &Call, installed: &Installed) 
         |near| format!("did you mean the module `{near}`?"),
     );
     let error = error!("{} has no `{written}`", installed.name).at(&call.entry.place).help(help);
-    report.add(Check::MissingModule, call.is_sure && call.is_first, error);
+    report.add(Check::MissingModule, call.is_sure && call.is_first && !has_generated_source(job), error);
 }
 
 impl<'a> Config<'a> {
@@ -139,7 +145,7 @@ impl<'a> Config<'a> {
         }
         let is_stock = in_image.is_some_and(|path| text::is_below(path, &installed.root))
             || (in_image.is_none() && on_host.is_none());
-        let read = match (stock.filter(|_| is_stock), in_image, on_host) {
+        let read = match (stock.filter(|_| is_stock), in_image, &on_host) {
             (Some(name), ..) => this.add_stock(name),
             (_, Some(path), _) => this.add_own(path, |path| installed.read(path).ok()),
             (_, _, Some(path)) => this.add_own(&path.to_string_lossy(), |path| text::read(path.as_ref()).ok()),
@@ -153,7 +159,12 @@ impl<'a> Config<'a> {
             .map(|model| join(&own, &model))
             .any(|path| installed.has(&path) || self::on_host(job, &path).is_some());
         this.is_whole &= read.is_some() && !has_own_model;
-
+        if read.is_none() && (is_hidden || in_image.is_some() || on_host.is_some()) && call.entry.is_trainer() {
+            let error =
+                error!("its mesh and batch are not checked, because mxb cannot read this config or its parents");
+            let help = "put the config beside the manifest, or into a source that the image copies";
+            report.add(Check::Unchecked, false, error.at(&config.place).help(help));
+        }
         this
     }
 

@@ -1,12 +1,14 @@
 //! The MaxText that a run would start, and the files beside it. No image is built, and only MaxText itself is fetched.
 
 use std::collections::{BTreeMap, HashMap};
+use std::path::Path;
 
 use crate::archive::zip;
 use crate::digest::{Digest, Fields};
+use crate::error;
 use crate::error::{Context, Result};
 use crate::image::copies;
-use crate::manifest::{Kind, NodeId};
+use crate::manifest::{Kind, Manifest, NodeId};
 use crate::maxtext::DISTRIBUTION;
 use crate::maxtext::extract;
 use crate::maxtext::layout::{self, PACKAGES, TRAINERS, Trainer};
@@ -35,6 +37,8 @@ pub struct Installed {
     pub schema: Schema,
     /// Stands for the schema.
     pub key: Digest,
+    /// The digests of the run's sources.
+    pub sources: BTreeMap<NodeId, Digest>,
 }
 
 /// What decides which MaxText a run has.
@@ -45,30 +49,55 @@ pub fn setting<'a>(job: &Job<'a>) -> Setting<'a> {
     (job.spec.image.as_ref(), job.wheels(), needs.collect(), job.variable("PYTHONPATH"), job.workdir())
 }
 
-/// The digest of each source that the job's image copies, and of `others`. `None` if a run has still to write one.
-pub fn scan_sources<'a>(
-    project: &Project<'_>,
-    job: &Job<'a>,
-    others: &[&'a NodeId],
-) -> Result<Option<HashMap<&'a NodeId, Digest>>> {
-    let copied = job.images.iter().flat_map(|image| &image.copy).map(|copy| &copy.source);
+/// The sources that the job's image copies, or that it is given on its machine.
+pub fn sources<'a>(job: &Job<'a>) -> Vec<&'a NodeId> {
+    let (_, wheels, mut sources, ..) = setting(job);
+    sources.extend(job.images.iter().flat_map(|image| &image.copy).map(|copy| &copy.source));
+    let wheels = wheels.and_then(|id| job.manifest.wheels(id).ok());
+    sources.extend(wheels.iter().flat_map(|spec| &spec.editable).map(|source| &source.value));
+    sources
+}
+
+/// Whether a run writes a source, so that its files are not known before.
+pub fn is_generated(manifest: &Manifest, source: &NodeId) -> bool {
+    manifest.node(source).needs.iter().any(|need| need.kind == Kind::Run)
+}
+
+/// The digest of each of the job's sources that no run writes.
+pub fn scan_sources<'a>(project: &Project<'_>, job: &Job<'a>) -> Result<HashMap<&'a NodeId, Digest>> {
     let mut digests = HashMap::new();
-    for id in copied.chain(others.iter().copied()) {
-        if project.manifest.node(id).needs.iter().any(|need| need.kind == Kind::Run) {
-            return Ok(None);
+    for id in sources(job) {
+        if !is_generated(project.manifest, id) && !digests.contains_key(id) {
+            let tree = project.source(id)?.scan()?;
+            let digest = tree.digest();
+            digests.insert(id, digest);
+            locked(&project.scanned).insert(digest, tree.into());
         }
-        let tree = project.source(id)?.scan()?;
-        locked(&project.scanned).insert(*digests.entry(id).or_insert(tree.digest()), tree.into());
     }
-    Ok(Some(digests))
+    Ok(digests)
+}
+
+/// Fails if the job's MaxText is in a source that a run writes, by that source's name or by its last files.
+fn require_written(project: &Project<'_>, job: &Job<'_>) -> Result<()> {
+    for id in sources(job).into_iter().filter(|id| is_generated(project.manifest, id)) {
+        let roots = project.source(id)?.root().map(|root| layout::roots_in(&root.to_string_lossy()));
+        let has = |root: &str, path: &str| Path::new(root).join(path).is_file();
+        if id.name == DISTRIBUTION || roots.is_ok_and(|roots| Trainer::find(&roots, has).is_some()) {
+            return Err(error!("its MaxText is in {id}, which a run writes").help("check that MaxText's keys by hand"));
+        }
+    }
+    Ok(())
 }
 
 impl Installed {
-    /// `None` if `mxb` sees no MaxText: it is in a base, or a source is still to be written by a run.
+    /// `None` if `mxb` sees no MaxText, which may be in a base.
     pub fn of(project: &Project<'_>, job: &Job<'_>) -> Result<Option<Self>> {
-        let (_, _, needs, search_path, workdir) = setting(job);
-        let Some(digests) = scan_sources(project, job, &needs)? else { return Ok(None) };
-        let copies = copies::gather(project, &job.images, &Known::new(&|id| digests.get(id).copied().map(Into::into)))?;
+        let (_, _, mut needs, search_path, workdir) = setting(job);
+        require_written(project, job)?;
+        let digests = scan_sources(project, job)?;
+        needs.retain(|id| digests.contains_key(id));
+        let identity_of = |id: &NodeId| digests.get(id).copied().map(Into::into);
+        let copies = copies::gather_known(project, &job.images, &Known::new(&identity_of))?;
         let mut tops: Vec<String> = copies.roots.iter().map(|root| format!("/{root}")).collect();
         let mut copied: BTreeMap<_, _> =
             copies.files.into_iter().map(|(path, file)| (format!("/{path}"), file)).collect();
@@ -94,6 +123,7 @@ impl Installed {
             name: "this MaxText".to_owned(),
             schema,
             key,
+            sources: digests.iter().map(|(id, digest)| ((*id).clone(), *digest)).collect(),
         };
 
         let mut fields = Fields::new();
@@ -174,7 +204,7 @@ impl Installed {
         match (self.copied.get(path), self.packed(path)) {
             (Some(file), _) => text::read(&file.path),
             (_, Some((wheel, entry))) => Ok(String::from_utf8_lossy(&wheel.read(entry)?).into_owned()),
-            _ => Err(crate::error!("there is no {path}")),
+            _ => Err(error!("there is no {path}")),
         }
     }
 }

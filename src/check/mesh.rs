@@ -19,11 +19,13 @@ const OTHER_DEVICES_VARIABLES: [&str; 6] =
 /// The size of each axis, by its name in `mesh_axes`.
 type Axes = BTreeMap<String, i64>;
 
+pub fn narrows_devices(variable: &str, value: &str) -> bool {
+    OTHER_DEVICES_VARIABLES.iter().any(|start| variable.starts_with(start)) || value.contains("chip_config_name")
+}
+
 pub fn check(report: &mut Report<'_>, config: &Config<'_>) {
     let (job, call) = (report.job, config.call);
-    let is_narrowed = |(name, value): (&String, &String)| {
-        OTHER_DEVICES_VARIABLES.iter().any(|start| name.starts_with(start)) || value.contains("chip_config_name")
-    };
+    let is_narrowed = |(name, value): (&String, &String)| narrows_devices(name, value);
     let accelerator = job
         .accelerator()
         .filter(|accelerator| accelerator.hardware != Hardware::Cpu && accelerator.hardware == job.hardware());

@@ -11,16 +11,21 @@ mod flags;
 mod hardware;
 mod installed;
 mod keys;
+mod loads;
 mod mesh;
 mod packages;
 mod paths;
+mod rehearsal;
+mod scripts;
+mod tokenizer;
+pub mod trace;
 pub mod upgrade;
+mod wheels;
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use checkpoints::Folders;
 use config::Config;
-use indexmap::IndexMap;
 use installed::Installed;
 
 use crate::error;
@@ -46,9 +51,14 @@ impl Finding {
     /// With its runs, and the name of its check.
     pub fn diagnostic(&self) -> Error {
         let runs: Vec<String> = self.runs.iter().map(ToString::to_string).collect();
+        self.with_way_out().within(text::list(&runs, 3))
+    }
+
+    /// With the name of its check.
+    pub fn with_way_out(&self) -> Error {
         let allow = format!("if this is meant, add `allow = [\"{}\"]` to the run", self.check.name());
         let help = self.problem.advice().map_or(allow.clone(), |help| format!("{help}\n{allow}"));
-        self.problem.clone().within(text::list(&runs, 3)).help(help)
+        self.problem.clone().help(help)
     }
 }
 
@@ -65,6 +75,28 @@ impl Report<'_> {
         if !self.job.spec.allow.contains(&check) {
             self.found.push((check, is_certain, problem));
         }
+    }
+}
+
+/// The findings of several runs, by their place and their text.
+#[derive(Default)]
+struct Findings(BTreeMap<(Position, bool), Finding>);
+type Position = (Option<(String, usize)>, String);
+
+impl Findings {
+    fn add(&mut self, report: Report<'_>) {
+        for (check, is_error, problem) in report.found {
+            let key = (problem.position(), is_error);
+            let finding = self.0.entry(key).or_insert_with(|| Finding { check, is_error, problem, runs: Vec::new() });
+            if finding.runs.last() != Some(report.job.id) {
+                finding.runs.push(report.job.id.clone());
+            }
+        }
+    }
+
+    /// In the order of the manifest's text.
+    fn sorted(self) -> Vec<Finding> {
+        self.0.into_values().collect()
     }
 }
 
@@ -111,29 +143,21 @@ fn examine_all<'a>(
     runs: impl IntoIterator<Item = &'a NodeId>,
     cluster_mounts: &dyn Fn(&Job<'a>) -> Option<Vec<String>>,
 ) -> Result<Vec<Finding>> {
-    let (mut copies, mut folders, mut findings) = (Copies::default(), Folders::default(), IndexMap::new());
+    let mut copies = Copies::default();
+    let mut folders = Folders::default();
+    let mut sets = wheels::Sets::default();
+    let mut findings = Findings::default();
     for id in runs {
         process::check_interrupt()?;
         let job = Job::of(project.manifest, id)?;
         let mut report = Report { job: &job, cluster_mounts: &|| cluster_mounts(&job), found: Vec::new() };
         let calls = calls::of(&job);
-        examine(
-            project,
-            &mut report,
-            &mut folders,
-            &calls,
-            if calls.is_empty() { &Ok(None) } else { copies.of(project, &job) },
-        );
-        for (check, is_error, problem) in report.found {
-            let key = (problem.position(), is_error);
-            let finding = findings.entry(key).or_insert_with(|| Finding { check, is_error, problem, runs: Vec::new() });
-            if finding.runs.last() != Some(id) {
-                finding.runs.push(id.clone());
-            }
-        }
+        let installed = if calls.is_empty() { &Ok(None) } else { copies.of(project, &job) };
+        examine(project, &mut report, &mut folders, &calls, installed);
+        sets.check(project, &mut report);
+        findings.add(report);
     }
-    findings.sort_keys();
-    Ok(findings.into_values().collect())
+    Ok(findings.sorted())
 }
 
 fn examine(
@@ -164,6 +188,7 @@ fn examine(
             report.add(Check::Unchecked, false, error.help("see whether `bash -n` takes it"));
         }
     }
+    scripts::check(project, report);
     if calls.is_empty() {
         let set = variables::of_settings(job);
         let value = |name: &str| set.get(name).map(String::as_str).or(job.variable(name)).map(str::to_owned);
@@ -171,6 +196,11 @@ fn examine(
     }
     for call in calls {
         flags::check(report, |name| call.variables.get(name).cloned(), &call.place);
+        loads::check(report, call, folders);
+        if call.is_open && call.entry.is_trainer() {
+            let error = error!("its mesh and batch are not checked, because only its shell knows some of its keys");
+            report.add(Check::Unchecked, false, error.at(&call.entry.place).help("set their variables in `env`"));
+        }
         let unchecked = match installed {
             Ok(Some(installed)) => {
                 config::check_entry(report, call, installed);
@@ -178,6 +208,7 @@ fn examine(
                 keys::check(report, &config, &installed.name);
                 mesh::check(report, &config);
                 paths::check(report, call, Some(&config));
+                tokenizer::check(report, &config);
                 folders.check(report, &config);
                 packages::check_jax(report, &project.lock, call, installed);
                 continue;

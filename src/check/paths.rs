@@ -3,16 +3,16 @@
 use super::Report;
 use super::calls::Call;
 use super::config::Config;
-use super::installed::{self, join};
+use super::installed::join;
+use super::scripts;
 use crate::error;
-use crate::image::copies;
 use crate::manifest::spec::Check;
 use crate::maxtext::layout;
 use crate::maxtext::schema::read_value;
 use crate::maxtext::settings::{CHECKPOINTING, INPUT_PATHS, OUTPUT_DIRECTORY, is_relative_path};
-use crate::project::{Known, Project};
+use crate::project::Project;
 use crate::run::job::Job;
-use crate::run::{OUTPUT, cluster_outputs, inputs};
+use crate::run::{OUTPUT, cluster_outputs};
 use crate::shell::has_hole;
 use crate::text;
 
@@ -144,19 +144,7 @@ pub fn check_output_folder(project: &Project<'_>, report: &mut Report<'_>) {
     report.add(Check::UnmountedPath, true, error.at(&cluster.place).help(cluster_outputs::help(cluster)));
 }
 
-/// Of the programs that the run's command names and its image copies. A source that cannot be read fails in its turn.
 fn script_that_names_output_folder(project: &Project<'_>, job: &Job<'_>) -> Option<String> {
-    let scripts = inputs::named_scripts(job.spec);
-    if cluster_outputs::commands(job.spec).is_empty() || scripts.is_empty() {
-        return None;
-    }
-    let digests = installed::scan_sources(project, job, &[]).ok()??;
-    let copies =
-        copies::gather(project, &job.images, &Known::new(&|id| digests.get(id).copied().map(Into::into))).ok()?;
-    let folder = job.workdir().unwrap_or_default();
-    scripts.into_iter().find(|script| {
-        let file = copies.files.get(&join(&folder, script)[1..]);
-        let text = file.and_then(|file| text::read(&file.path).ok());
-        text.is_some_and(|text| cluster_outputs::name_output_folder(&[&text]))
-    })
+    let mut scripts = scripts::named(project, job).into_iter();
+    scripts.find(|(_, text)| cluster_outputs::name_output_folder(&[text])).map(|(name, _)| name)
 }

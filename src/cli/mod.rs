@@ -3,6 +3,7 @@
 //! Data goes to standard output, and everything else to standard error.
 
 mod apply;
+mod bisect;
 mod board;
 mod bundle;
 mod cancel;
@@ -113,6 +114,8 @@ enum Command {
     Import(import::Arguments),
     /// Compare two locks or git revisions by meaning
     Diff(diff::Arguments),
+    /// Find the package or commit that has broken a run since an earlier lock
+    Bisect(bisect::Arguments),
     /// Write the project and every locked input to a file or a registry
     Bundle(bundle::Arguments),
     /// Write a bundle's project into a folder, and its inputs into the cache
@@ -202,6 +205,7 @@ fn dispatch(context: Context<'_>, command: Command) -> Result<ExitCode> {
         Command::Clean(arguments) => clean::run(&context, &arguments)?,
         Command::Export(arguments) => export::run(&context, &arguments)?,
         Command::Import(arguments) => import::run(&context, &arguments)?,
+        Command::Bisect(arguments) => bisect::run(&context, arguments)?,
         Command::Diff(arguments) => diff::run(&context, &arguments)?,
         Command::Bundle(arguments) => bundle::run(&context, &arguments)?,
         Command::Unbundle(arguments) => unbundle::run(&context, &arguments)?,

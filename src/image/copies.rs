@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use crate::error;
 use crate::error::Result;
+use crate::manifest::NodeId;
 use crate::manifest::editable::folder_in_image;
 use crate::manifest::spec::ImageSpec;
 use crate::project::{Known, Project};
@@ -70,8 +71,22 @@ pub fn gather_listed(project: &Project<'_>, images: &[&ImageSpec], known: &Known
 }
 
 pub fn gather(project: &Project<'_>, images: &[&ImageSpec], known: &Known<'_>) -> Result<Copies> {
+    gather_from(project, images, known, |_| true)
+}
+
+/// Without the sources that a run has still to write.
+pub fn gather_known(project: &Project<'_>, images: &[&ImageSpec], known: &Known<'_>) -> Result<Copies> {
+    gather_from(project, images, known, |source| known.require(source).is_ok())
+}
+
+fn gather_from(
+    project: &Project<'_>,
+    images: &[&ImageSpec],
+    known: &Known<'_>,
+    is_wanted: impl Fn(&NodeId) -> bool,
+) -> Result<Copies> {
     let mut copies = Copies::default();
-    for copy in images.iter().flat_map(|image| &image.copy) {
+    for copy in images.iter().flat_map(|image| &image.copy).filter(|copy| is_wanted(&copy.source)) {
         let (root, tree) = project.source_tree(&copy.source, &known.require(&copy.source)?)?;
         let mut selected = tree::select(&tree, &root, &copy.from).peekable();
         let mut to = copy.to[1..].to_owned();

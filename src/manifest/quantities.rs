@@ -49,3 +49,53 @@ impl Item<'_> {
         }
     }
 }
+
+/// What follows the number in one of Kubernetes' quantities, and its factor.
+const SUFFIXES: [(&str, f64); 14] = [
+    ("", 1.0),
+    ("m", 1e-3),
+    ("k", 1e3),
+    ("M", 1e6),
+    ("G", 1e9),
+    ("T", 1e12),
+    ("P", 1e15),
+    ("E", 1e18),
+    ("Ki", 1024.0),
+    ("Mi", 1_048_576.0),
+    ("Gi", 1_073_741_824.0),
+    ("Ti", 1_099_511_627_776.0),
+    ("Pi", 1_125_899_906_842_624.0),
+    ("Ei", 1_152_921_504_606_846_976.0),
+];
+/// No container starts in fewer bytes, and no machine has more CPUs.
+const FEWEST_BYTES: f64 = 1e6;
+const MOST_CPUS: f64 = 1e4;
+
+impl Item<'_> {
+    /// How much of the resource `name` a container asks for. An empty text asks for none.
+    pub fn quantity(self, name: &str) -> Option<String> {
+        let written = self.text()?;
+        let number = written.trim_end_matches(char::is_alphabetic);
+        let suffix = &written[number.len()..];
+        let factor = SUFFIXES.iter().find(|(own, _)| *own == suffix).map(|(_, factor)| *factor);
+        let amount = number.parse::<f64>().ok().zip(factor).map(|(number, factor)| number * factor);
+        let is_bytes = matches!(name, "memory" | "ephemeral-storage") || name.starts_with("hugepages-");
+        let problem = match amount {
+            None if written.is_empty() => return Some(written),
+            None => error!("`{written}` is not one of Kubernetes' quantities"),
+            Some(bytes) if is_bytes && bytes > 0.0 && bytes < FEWEST_BYTES => {
+                error!("to Kubernetes, `{written}` is {bytes} bytes")
+            }
+            Some(cpus) if name == "cpu" && cpus > MOST_CPUS => error!("to Kubernetes, `{written}` is {cpus} CPUs"),
+            Some(_) => return Some(written),
+        };
+        let help = match suffix.chars().next() {
+            Some(unit @ ('m' | 'M' | 'g' | 'G' | 't' | 'T')) if is_bytes => {
+                format!("did you mean \"{number}{}i\"?", unit.to_ascii_uppercase())
+            }
+            _ if is_bytes => "write one such as \"512Mi\" or \"2Gi\"".to_owned(),
+            _ => "write one such as \"4\" or \"500m\"".to_owned(),
+        };
+        self.fail(problem.help(help))
+    }
+}

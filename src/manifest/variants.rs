@@ -5,6 +5,8 @@
 
 use std::sync::Arc;
 
+use oci_spec::distribution::Reference;
+
 use super::id::{self, Kind, NodeId};
 use super::node::Node;
 use super::spec::{Demand, RunSpec, Spec};
@@ -91,6 +93,29 @@ impl Manifest {
         self.group_variant(name, &ids);
         self.attach_anew()?;
         Ok(ids)
+    }
+
+    /// For a probe of `bisect`: no image takes a name that the manifest gives it. Each gets `tag` in its repository.
+    pub fn retag_images(&mut self, tag: &str) {
+        for node in self.nodes.values_mut() {
+            let Spec::Image(image) = &mut node.spec else { continue };
+            image.load.clear();
+            image.push.truncate(1);
+            for name in &mut image.push {
+                let reference = &mut name.value.reference;
+                *reference = Reference::with_tag(
+                    reference.registry().to_owned(),
+                    reference.repository().to_owned(),
+                    tag.to_owned(),
+                );
+            }
+        }
+    }
+
+    pub fn adjust_run(&mut self, id: &NodeId, adjust: impl FnOnce(&mut RunSpec)) {
+        if let Some(Node { spec: Spec::Run(run), .. }) = self.nodes.get_mut(id) {
+            adjust(run);
+        }
     }
 
     /// Keeps the names of a variant that cannot be read, so that its attempts can still be looked at.

@@ -11,6 +11,7 @@ pub mod layout;
 pub mod log;
 pub mod schema;
 pub mod settings;
+pub mod trace;
 
 /// Its name on a package index.
 pub const DISTRIBUTION: &str = "maxtext";

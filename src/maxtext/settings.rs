@@ -14,6 +14,10 @@ pub const JAX_CACHE_DEFAULT: &str = "~/jax_cache";
 
 /// The keys that Orbax is given as folders.
 pub const CHECKPOINT_PATHS: [&str; 3] = [OUTPUT_DIRECTORY, "load_parameters_path", "load_full_state_path"];
+/// The keys that name a checkpoint to start from.
+pub const LOADED_CHECKPOINTS: [&str; 2] = ["load_parameters_path", "load_full_state_path"];
+/// It decides whether a checkpoint has an array for each layer, or one for all.
+pub const SCAN_LAYERS: &str = "scan_layers";
 /// The number of steps to train up to. A run with more of them goes on from a run with fewer.
 pub const STEPS: &str = "steps";
 
@@ -62,8 +66,8 @@ pub struct Implied<'a> {
     pub hosts: u32,
     pub is_on_cluster: bool,
     pub pathways: Option<Pathways>,
-    /// In place of the trainer.
-    pub module: Option<&'a str>,
+    /// It may be empty for the trainer.
+    pub module: &'a str,
 }
 
 /// At `1`, the workers of Pathways write checkpoints themselves.
@@ -118,7 +122,7 @@ pub fn arguments(
             imply("checkpoint_storage_use_ocdbt", "false");
             imply("checkpoint_storage_use_zarr3", "false");
         }
-        if implied.module.is_some_and(|module| module.ends_with(".train_rl")) {
+        if implied.module.ends_with(".train_rl") {
             imply("chips_per_vm", &pathways.devices_per_host.to_string());
         }
     }

@@ -2,6 +2,7 @@
 
 use super::lock;
 use crate::apply::{self, Goal, Outcome, Request};
+use crate::check::trace::{self, Passed};
 use crate::check::{self, Finding};
 use crate::error::{Class, Error, Result};
 use crate::manifest::{Kind, Manifest, NodeId, Selection};
@@ -13,6 +14,8 @@ use crate::{error, plan};
 pub struct Options {
     /// Whether to build the compile nodes.
     pub compile: bool,
+    /// Whether to have MaxText judge each run.
+    pub trace: bool,
     pub locked: bool,
 }
 
@@ -20,6 +23,7 @@ pub struct Checked {
     /// How many runs were looked at.
     pub runs: usize,
     pub findings: Vec<Finding>,
+    pub traces: Vec<Passed>,
     /// Of the compile nodes, and what they need.
     outcomes: Vec<Outcome>,
 }
@@ -82,16 +86,27 @@ pub fn check(workspace: &Workspace<'_>, targets: &[String], options: &Options) -
     }
     manifest.refuse_tokens(&selection.nodes)?;
     plan::require_fit(&project, &selection.nodes)?;
-    let findings = check::run(&project, runs.iter().copied())?;
+    let mut findings = check::run(&project, runs.iter().copied())?;
     check::warn(&project, &findings);
+    let mut traces = Vec::new();
+    if options.trace {
+        let doomed = doomed_runs(&findings);
+        let traced = trace::run(&project, runs.iter().copied().filter(|id| !doomed.contains(id)))?;
+        check::warn(&project, &traced.findings);
+        findings.extend(traced.findings);
+        traces = traced.passed;
+    }
     let outcomes = if options.compile { compile(&project, &selection, &findings)? } else { Vec::new() };
-    Ok(Checked { runs: runs.len(), findings, outcomes })
+    Ok(Checked { runs: runs.len(), findings, traces, outcomes })
+}
+
+fn doomed_runs(findings: &[Finding]) -> Vec<&NodeId> {
+    findings.iter().filter(|finding| finding.is_error).flat_map(|finding| &finding.runs).collect()
 }
 
 /// Builds the compile node of each run in which no error was found.
 fn compile(project: &Project<'_>, selection: &Selection, findings: &[Finding]) -> Result<Vec<Outcome>> {
-    let doomed: Vec<&NodeId> =
-        findings.iter().filter(|finding| finding.is_error).flat_map(|finding| &finding.runs).collect();
+    let doomed = doomed_runs(findings);
     let mut compiles = selection.nodes.clone();
     compiles.retain(|id| id.kind == Kind::Compile && doomed.iter().all(|run| run.name != id.name));
     if compiles.is_empty() {

@@ -43,6 +43,11 @@ impl Comparison<'_> {
         Ok(changes)
     }
 
+    /// The lock in a file, or at a revision.
+    pub fn lock(&self, name: &str) -> Result<Lock> {
+        Ok(self.named(name)?.lock)
+    }
+
     fn named(&self, name: &str) -> Result<Side> {
         let file = self.session.host.folder.join(name);
         if file.is_file() { Ok(Side { lock: Lock::read(&file)?, facts: None }) } else { self.at_revision(name) }

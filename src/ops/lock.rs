@@ -44,6 +44,11 @@ pub fn lock(workspace: &Workspace<'_>, targets: &[String], options: Options) -> 
     if !manifest.lockfile.exists() && !options.locked {
         project.lock.write(&manifest.lockfile)?;
     }
+    for id in selection.nodes.iter().filter(|id| id.kind == Kind::Wheels) {
+        if changes.iter().any(|change| change.node == id.to_string()) {
+            workspace.session.reporter.cautions(&project.wheels(id)?.unmet_requirements().unwrap_or_default());
+        }
+    }
     let held = lock::held::explain(&project, &selection.nodes, &options, &changes)?;
     Ok(Locked { changes, held })
 }

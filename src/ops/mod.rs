@@ -1,6 +1,7 @@
 //! What the commands do, with no terminal and no arguments.
 
 pub mod best;
+pub mod bisect;
 pub mod board;
 pub mod bundle;
 pub mod cancel;

@@ -19,6 +19,7 @@ mod interpreter;
 mod listing;
 mod locate;
 mod metadata;
+mod mixture;
 mod pins;
 mod ranges;
 mod requirements;
@@ -29,6 +30,7 @@ mod system;
 mod target;
 mod uv;
 pub mod wheel;
+mod wholeness;
 
 use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
@@ -36,6 +38,7 @@ use std::sync::{Arc, Mutex};
 
 pub use bytecode::Modules;
 pub use inputs::Inputs;
+pub use mixture::{Mixture, Release};
 pub use resolve::Policy;
 pub use section::resolve;
 pub use system::SystemPython;

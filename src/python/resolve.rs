@@ -10,6 +10,7 @@ use pep508_rs::{MarkerTree, VersionOrUrl};
 use super::index::Index;
 use super::inputs::Inputs;
 use super::locate::is_later;
+use super::mixture::Mixture;
 use super::ranges::{Demands, extra_names};
 use super::target::{Target, normalize};
 use super::uv::{self, Answer, Question};
@@ -31,6 +32,8 @@ pub struct Policy {
     /// Normalised package names. `python` is the interpreter.
     pub upgrade: Vec<String>,
     pub as_of: Option<Timestamp>,
+    /// For a probe of `bisect`: versions in place of those that the manifest asks for.
+    pub mixture: Option<Mixture>,
 }
 
 impl Policy {

@@ -134,7 +134,9 @@ impl Request<'_> {
         let excluded_lines = inputs.drop_excluded(spec, &target);
         let constrained = system.map(|system| system.constrain(&wheels, &target, &mut inputs)).transpose()?;
         wheels.spec = constrained.as_ref().unwrap_or(spec);
-        let resolver = Resolver {
+        let mixed = policy.mixture.as_ref().map(|mixture| mixture.impose(wheels.spec, &mut inputs)).transpose()?;
+        wheels.spec = mixed.as_ref().unwrap_or(wheels.spec);
+        let mut resolver = Resolver {
             wheels,
             target,
             policy,
@@ -151,6 +153,9 @@ impl Request<'_> {
                 .map(|package| format!("{}=={}", package.name, package.version))
                 .collect(),
         };
+        if let Some(mixture) = &policy.mixture {
+            resolver.preferences = mixture.preferences();
+        }
         let progress = session.reporter.progress("Resolving", id, None);
         let advise = |error: Error| {
             system.and_then(|system| system.advice(&error.to_string())).into_iter().fold(error, Error::help)

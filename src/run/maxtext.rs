@@ -2,6 +2,8 @@
 
 use std::path::Path;
 
+use indexmap::IndexMap;
+
 use super::OUTPUT;
 use super::environment::Environment;
 use super::job::Job;
@@ -202,6 +204,11 @@ fn choice_of(call: &MaxText) -> Choice<'_> {
 }
 
 fn settings_of(job: &Job<'_>, call: &MaxText, output: &str) -> Vec<String> {
+    arguments(job, &call.settings, call.module.as_deref().map_or("", String::as_str), output)
+}
+
+/// The `given` settings of a call of `module`, and those that its job implies.
+pub fn arguments(job: &Job<'_>, given: &IndexMap<String, String>, module: &str, output: &str) -> Vec<String> {
     let implied = Implied {
         name: &job.id.name,
         output,
@@ -213,7 +220,7 @@ fn settings_of(job: &Job<'_>, call: &MaxText, output: &str) -> Vec<String> {
             has_persistence: job.variable(settings::PERSISTENCE) == Some("1"),
             devices_per_host: job.accelerator().map_or(0, |own| own.chips_per_host * own.devices_per_chip),
         }),
-        module: call.module.as_deref().map(String::as_str),
+        module,
     };
-    settings::arguments(&call.settings, &implied, |name| job.variable(name).is_some())
+    settings::arguments(given, &implied, |name| job.variable(name).is_some())
 }

@@ -37,6 +37,12 @@ checks! {
     RepeatedFlag = "repeated-flag",
     MisplacedFlag = "misplaced-flag",
     LiteralToken = "literal-token",
+    ModuleClash = "module-clash",
+    MissingRequirement = "missing-requirement",
+    TokenizerType = "tokenizer-type",
+    CheckpointFit = "checkpoint-fit",
+    Memory = "memory",
+    Trace = "trace",
     Unchecked = "unchecked",
 }
 

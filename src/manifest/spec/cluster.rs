@@ -284,7 +284,7 @@ impl Scheduling {
             pull_secrets: reader.each("pull-secrets", Item::object_name),
             node_selector: texts("node-selector"),
             tolerations: reader.each("tolerations", Item::text),
-            resources: texts("resources"),
+            resources: reader.named("resources", |name, item| Some((name.value.clone(), item.quantity(&name)?))),
             ..Self::read_hardware(reader)
         }
     }

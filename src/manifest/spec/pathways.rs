@@ -78,7 +78,8 @@ pub(super) fn read(item: Item<'_>) -> Option<Placed<Pathways>> {
         proxy: reader.get("proxy").and_then(server_image),
         scratch: reader.get("scratch").and_then(scratch),
         head_pool: reader.get("head-pool").and_then(Item::object_name),
-        server_resources: reader.named("server-resources", |name, item| Some((name.value, item.text()?))),
+        server_resources: reader
+            .named("server-resources", |name, item| Some((name.value.clone(), item.quantity(&name)?))),
     };
     if pathways.server.is_some() != pathways.proxy.is_some() {
         reader.report(error!("the server and the proxy have to be of one release").help("give both, or neither"));

@@ -14,8 +14,10 @@ use crate::error::{Class, Error, Result};
 use crate::manifest::overrides::{self, Overrides};
 use crate::manifest::spec::RunSpec;
 use crate::manifest::{Kind, Manifest, NodeId};
+use crate::maxtext::settings::{OUTPUT_DIRECTORY, RUN_NAME, variable_of};
 use crate::project::Project;
 use crate::run::history::History;
+use crate::run::job::Job;
 use crate::session::Session;
 use definition::Definition;
 
@@ -37,6 +39,22 @@ pub struct Chosen {
 }
 
 impl Chosen {
+    /// Where a run names its own folder of checkpoints, gives it another, by `suffix` on its `run_name`.
+    pub fn separate_checkpoints(&mut self, id: &NodeId, suffix: &str) -> Result<()> {
+        let mut spec = self.manifest.run(id)?.clone();
+        let own_name = variable_of(RUN_NAME);
+        if Job::of(&self.manifest, id)?.variable(&own_name).is_none() {
+            for call in spec.maxtext_mut().filter(|call| call.settings.contains_key(OUTPUT_DIRECTORY)) {
+                let place = call.places[OUTPUT_DIRECTORY].clone();
+                call.settings.entry(RUN_NAME.to_owned()).or_insert_with(|| id.name.to_string());
+                call.places.entry(RUN_NAME.to_owned()).or_insert(place);
+            }
+        }
+        separation::separate_checkpoints(&self.manifest, &mut spec, suffix);
+        self.manifest.adjust_run(id, |run| *run = spec);
+        Ok(())
+    }
+
     /// Puts the targeted variants on record. `apply` does so once it may start them.
     pub fn keep_variants(&self, project: &Project<'_>) -> Result<()> {
         for variant in &self.variants {

@@ -179,6 +179,18 @@ impl<'a> Repository<'a> {
         self.healing(|| self.commit_at(rev.unwrap_or("HEAD"), as_of))
     }
 
+    /// The commits that lead from `old` to `new` along first parents, without those two.
+    pub fn commits_between(&self, old: &str, new: &str) -> Result<Vec<String>> {
+        self.healing(|| {
+            self.fetch_all()?;
+            self.fetch_commit(old)?;
+            self.fetch_commit(new)?;
+            let range = format!("{old}..{new}");
+            let listing = self.run(&["rev-list", "--first-parent", "--ancestry-path", "--reverse", &range])?;
+            Ok(listing.lines().filter(|commit| *commit != new).map(str::to_owned).collect())
+        })
+    }
+
     fn commit_at(&self, rev: &str, as_of: Option<Timestamp>) -> Result<String> {
         if is_commit(rev) {
             let commit = rev.to_ascii_lowercase();

@@ -47,7 +47,7 @@ pub struct Environment {
 }
 
 impl Environment {
-    /// The environment of a run's compilation, an image or a set of wheels. Sources are copied below `staging`.
+    /// The environment of an image or a set of wheels. Sources are copied below `staging`.
     pub fn prepare(
         project: &Project<'_>,
         id: &NodeId,
@@ -55,7 +55,7 @@ impl Environment {
         known: &Known<'_>,
         staging: &Path,
     ) -> Result<Self> {
-        Setup { project, id, job: None, user, known, staging }.environment()
+        Setup { project, id, job: None, rehearsed: None, user, known, staging }.environment()
     }
 
     pub fn of_job(
@@ -65,7 +65,13 @@ impl Environment {
         known: &Known<'_>,
         staging: &Path,
     ) -> Result<Self> {
-        Setup { project, id: job.id, job: Some(job), user, known, staging }.environment()
+        Setup { project, id: job.id, job: Some(job), rehearsed: None, user, known, staging }.environment()
+    }
+
+    /// The environment in which a run is compiled or traced.
+    pub fn of_rehearsal(project: &Project<'_>, job: &Job<'_>, known: &Known<'_>, staging: &Path) -> Result<Self> {
+        let user = User::Recorded { lent: &[] };
+        Setup { project, id: job.id, job: None, rehearsed: Some(job.spec), user, known, staging }.environment()
     }
 
     fn importable(&self) -> Vec<PathBuf> {

@@ -8,7 +8,7 @@ use crate::digest::Digest;
 use crate::error::Result;
 use crate::image::{admission, copies};
 use crate::manifest::editable::folder_in_image;
-use crate::manifest::spec::{Base, ImageSpec};
+use crate::manifest::spec::{Base, ImageSpec, RunSpec};
 use crate::manifest::{Kind, NodeId};
 use crate::project::{Known, Project};
 use crate::python::Wheels;
@@ -29,6 +29,8 @@ pub struct Setup<'a> {
     pub project: &'a Project<'a>,
     pub id: &'a NodeId,
     pub job: Option<&'a Job<'a>>,
+    /// The run of a compilation or a trace. Those have its files, and none of its mounts, secrets or network.
+    pub rehearsed: Option<&'a RunSpec>,
     pub user: User<'a>,
     pub known: &'a Known<'a>,
     pub staging: &'a Path,
@@ -36,19 +38,17 @@ pub struct Setup<'a> {
 
 impl Setup<'_> {
     pub fn environment(&self) -> Result<Environment> {
-        let Self { project, id, job, known, staging, .. } = *self;
+        let Self { project, id, job, rehearsed, known, staging, .. } = *self;
         let manifest = project.manifest;
         let run = job.map(|job| job.spec);
-        // A compilation has its run's files, and none of its mounts, secrets or network.
-        let compiled = (id.kind == Kind::Compile).then(|| manifest.run(&manifest.compile(id)?.run)).transpose()?;
         let own = |kind: Kind| Some(id).filter(|id| id.kind == kind);
-        let image = own(Kind::Image).or(run.or(compiled).and_then(|run| run.image.as_ref()));
+        let image = own(Kind::Image).or(run.or(rehearsed).and_then(|run| run.image.as_ref()));
         let stack = image.map(|image| manifest.image_stack(image)).transpose()?.unwrap_or_default();
         let wheels = own(Kind::Wheels)
-            .or(run.or(compiled).and_then(|run| run.wheels.as_ref()))
+            .or(run.or(rehearsed).and_then(|run| run.wheels.as_ref()))
             .or(stack.iter().find_map(|image| image.wheels.as_deref()));
         let wheels = wheels.map(|wheels| project.wheels(wheels)).transpose()?;
-        let network = compiled.is_none() && run.is_none_or(|run| run.network);
+        let network = rehearsed.is_none() && run.is_none_or(|run| run.network);
         let mut environment = Environment {
             variables: self.host_variables(network, wheels.is_some()),
             folder: manifest.folder.clone(),
@@ -59,10 +59,12 @@ impl Setup<'_> {
             editable: Vec::new(),
             network,
         };
-        admission::require_content(project, id, known)?;
+        if rehearsed.is_none() {
+            admission::require_content(project, id, known)?;
+        }
         files::remove_folder(staging)?;
         if let Some(image) = image {
-            if compiled.is_none() && !matches!(*stack[0].base, Base::Scratch) {
+            if rehearsed.is_none() && !matches!(*stack[0].base, Base::Scratch) {
                 project.session.reporter.note(format!(
                     "on `local`, {id} has the wheels, env and sources of {image}, but not its base, OS packages or `workdir`"
                 ));
@@ -73,6 +75,9 @@ impl Setup<'_> {
             environment.mount(job, &staging.join("image"))?;
         }
         for source in manifest.node(id).needs.iter().filter(|need| need.kind == Kind::Source) {
+            if rehearsed.is_some() && known.require(source).is_err() {
+                continue;
+            }
             let variable = source_variable(source);
             let root = self.source_root(source)?;
             environment.set(&variable, &root);
@@ -131,10 +136,14 @@ impl Setup<'_> {
         environment: &mut Environment,
     ) -> Result<()> {
         let project = self.project;
-        for layered in project.manifest.image_ids(image)? {
-            admission::require_content(project, layered, self.known)?;
-        }
-        let mut copies = copies::gather(project, stack, self.known)?;
+        let mut copies = if self.rehearsed.is_some() {
+            copies::gather_known(project, stack, self.known)?
+        } else {
+            for layered in project.manifest.image_ids(image)? {
+                admission::require_content(project, layered, self.known)?;
+            }
+            copies::gather(project, stack, self.known)?
+        };
         for source in wheels.iter().flat_map(|wheels| wheels.editable()) {
             if self.is_in_place(source)? {
                 let folder = folder_in_image(source);
