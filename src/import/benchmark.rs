@@ -6,6 +6,7 @@ use std::collections::HashMap;
 use serde_json::{Map, Value, json};
 
 use super::Importer;
+use super::draft::string;
 use super::options::Options;
 use super::workload::Workload;
 use crate::error;
@@ -151,7 +152,7 @@ pub fn expand(importer: &mut Importer<'_>, options: &mut Options, workload: &mut
     ];
     workload.env.extend(variables.map(|(name, value)| (name.to_owned(), value.to_owned())));
     workload.base_image.get_or_insert_with(|| super::image::LOCAL_NAME.to_owned());
-    workload.priority.get_or_insert_with(|| "medium".to_owned());
+    workload.settings.entry("priority".to_owned()).or_insert_with(|| string("medium"));
     (workload.name, workload.debug_logs) = (wanted, true);
     Ok(())
 }

@@ -1,9 +1,13 @@
 //! The commands that make networks, clusters and storage. Each resource is kept by its name in the cloud.
 
+use std::collections::HashSet;
+
 use indexmap::IndexMap;
 
 use super::draft::{self, Draft, Table, inline, scalar, set, string};
+use super::hardware::Asked;
 use super::options::Options;
+use super::volumes::Mount;
 use super::workload::Workload;
 use super::{Fate, Importer};
 use crate::shell::{has_hole, hole};
@@ -19,10 +23,12 @@ const IMPLIED: [&str; 5] = [
 
 #[derive(Default)]
 pub struct Cloud {
-    /// By kind and name in the cloud: the node's name, and its keys.
-    nodes: IndexMap<(&'static str, String), (String, Table)>,
+    /// By kind, name in the cloud, and what tells it from its namesakes: the node's name, and its keys.
+    nodes: IndexMap<(&'static str, String, String), (String, Table)>,
     /// By the storage's name: where it is mounted, and whether in every workload.
     attached: IndexMap<String, (String, bool)>,
+    /// The clusters that a run has been written for.
+    used: HashSet<String>,
     /// The cluster that kubectl was last pointed at, with its project and zone.
     pub context: Option<[Option<String>; 3]>,
 }
@@ -33,7 +39,7 @@ pub fn read(importer: &mut Importer<'_>, words: &[String]) -> bool {
     let text = |value: Option<String>| value.as_deref().map(string);
     let options = match words.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         _ if IMPLIED.iter().any(|start| whole.starts_with(start))
-            && cloud.nodes.keys().any(|(kind, _)| *kind == "network") =>
+            && cloud.nodes.keys().any(|(kind, ..)| *kind == "network") =>
         {
             importer.note(
                 Fate::Changed,
@@ -43,7 +49,8 @@ pub fn read(importer: &mut Importer<'_>, words: &[String]) -> bool {
         }
         ["gcloud", "compute", "networks", "create", name, ref rest @ ..] => {
             let mut options = Options::parse(rest, &[]);
-            options.all(&["subnet-mode", "bgp-routing-mode"]);
+            options.take_if("subnet-mode", "custom");
+            options.take_if("bgp-routing-mode", "regional");
             set(
                 cloud.node("network", name, "main").1,
                 [
@@ -57,8 +64,9 @@ pub fn read(importer: &mut Importer<'_>, words: &[String]) -> bool {
         }
         ["gcloud", "compute", "networks", "subnets", "create", name, ref rest @ ..] => {
             let mut options = Options::parse(rest, &[]);
-            let Some((_, network)) =
-                options.take(&["network"]).and_then(|network| cloud.nodes.get_mut(&("network", network)))
+            let Some((_, network)) = options
+                .take(&["network"])
+                .and_then(|network| cloud.nodes.get_mut(&("network", network, String::new())))
             else {
                 return false;
             };
@@ -73,16 +81,23 @@ pub fn read(importer: &mut Importer<'_>, words: &[String]) -> bool {
             );
             options
         }
-        ["xpk", "cluster", "create", ref rest @ ..] => cloud.create_cluster(Options::parse(rest, &[])),
+        ["xpk", "cluster", verb @ ("create" | "create-pathways"), ref rest @ ..] => {
+            create_cluster(importer, Options::parse(rest, &[]), verb == "create-pathways")
+        }
         ["gcloud", "container", "clusters", "get-credentials", name, ref rest @ ..] => {
             let mut options = Options::parse(rest, &[]);
-            cloud.context =
-                Some([Some(name.to_owned()), options.take(&["project"]), options.take(&["zone", "location"])]);
+            cloud.context = Some([
+                Some(name.to_owned()),
+                options.take(&["project"]),
+                options.take(&["zone", "location", "region"]),
+            ]);
             options
         }
         ["gcloud", "container", "clusters", "update", name, ref rest @ ..] => {
             let mut options = Options::parse(rest, &[]);
-            let Some((_, cluster)) = cloud.nodes.get_mut(&("cluster", name.to_owned())) else { return false };
+            let Some((_, cluster)) = cloud.nodes.get_mut(&("cluster", name.to_owned(), String::new())) else {
+                return false;
+            };
             options.all(&["project", "region", "zone", "location"]);
             if let Some(name) = options.take(&["add-maintenance-exclusion-name"]) {
                 let parts = ["start", "end", "scope"]
@@ -117,9 +132,10 @@ pub fn read(importer: &mut Importer<'_>, words: &[String]) -> bool {
             let mut options = Options::parse(rest, &[]);
             let Some(at) = options.take(&["mount-point"]) else { return false };
             let (bucket, project) = (options.take(&["bucket"]), options.take(&["project"]));
-            options.all(&["cluster", "zone", "type", "manifest", "size"]);
+            options.all(&["cluster", "zone", "type"]);
             cloud.attach(name, bucket.as_deref(), project.as_deref(), options.switch("readonly"));
             cloud.attached.insert(name.to_owned(), (at, options.switch("auto-mount")));
+            options.pass_over(importer, &["manifest", "size"], "the storage's own table or claim says that");
             options
         }
         _ => return false,
@@ -128,16 +144,88 @@ pub fn read(importer: &mut Importer<'_>, words: &[String]) -> bool {
     true
 }
 
+fn create_cluster(importer: &mut Importer<'_>, mut options: Options, has_pathways: bool) -> Options {
+    let asked = Asked {
+        kind: options.take(&["tpu-type", "device-type"]),
+        slices: options.take(&["num-slices"]),
+        nodes: options.take(&["num-nodes"]),
+        ..Asked::default()
+    };
+    let (accelerator, slices) = asked.translate(importer);
+    let cloud = &mut importer.cloud;
+    let project = options.take(&["project"]).unwrap_or_else(|| hole("PROJECT_ID"));
+    let custom = options.take(&["custom-cluster-arguments"]).unwrap_or_default();
+    let mut custom = Options::parse(&custom.split_whitespace().collect::<Vec<_>>(), &[]);
+    let network = custom.take(&["network"]).map(|network| {
+        let node = cloud.network(&network, Some(&project));
+        let subnet = custom.take(&["subnetwork"]);
+        set(cloud.node("network", &network, "main").1, [("subnet", subnet.as_deref().map(string))]);
+        node
+    });
+    let addons = [("lustre", "lustre"), ("gcsfuse", "gcs"), ("gcpfilestore", "filestore")];
+    let addons: Vec<String> = addons
+        .iter()
+        .filter(|(own, _)| options.switch(&format!("enable-{own}-csi-driver")))
+        .map(|(_, name)| string(name))
+        .collect();
+    let name = options.take(&["cluster"]).unwrap_or_default();
+    let cpu_machine = options.take(&["cluster-cpu-machine-type", "default-pool-cpu-machine-type"]);
+    let settings = [
+        ("kind", Some(string("gke"))),
+        ("project", Some(string(&project))),
+        ("zone", Some(string(&options.take(&["zone"]).unwrap_or_else(|| hole("ZONE"))))),
+        ("network", network.as_deref().map(string)),
+        ("accelerator", accelerator.as_deref().map(string)),
+        ("slices", slices.filter(|count| count != "1").as_deref().map(scalar)),
+        ("capacity", capacity(&mut options)),
+        ("cpu-machine", cpu_machine.as_deref().map(string)),
+        ("cpu-nodes", options.take(&["default-pool-cpu-num-nodes"]).as_deref().map(scalar)),
+        ("version", options.take(&["gke-version"]).as_deref().map(string)),
+        ("addons", (!addons.is_empty()).then(|| draft::list(addons))),
+        ("pathways", has_pathways.then(|| scalar("true"))),
+    ];
+    let table = cloud.node("cluster", &name, "main").1;
+    let earlier = table.clone();
+    table.retain(|key, _| key == "name");
+    set(table, settings);
+    if earlier.contains_key("kind") && earlier != *table {
+        importer.note(Fate::NotImported, format!("the earlier command that makes {name}, since this one replaces it"));
+    }
+    options.join(custom)
+}
+
+/// Only one is taken, so that a second is noted.
+pub fn capacity(options: &mut Options) -> Option<String> {
+    for (switch, name) in [("spot", "spot"), ("flex", "flex-start"), ("on-demand", "on-demand")] {
+        if options.switch(switch) {
+            return Some(string(name));
+        }
+    }
+    let name = options.take(&["reservation"])?;
+    if !name.contains(',') {
+        return Some(inline([("reservation", string(&name))]));
+    }
+    // XPK fills them in order, by what each has left.
+    let share = |(number, own): (usize, &str)| (draft::key(own), string(&hole(&format!("SLICES_{}", number + 1))));
+    let shares: Vec<(String, String)> = name.split(',').enumerate().map(share).collect();
+    Some(inline([("reservations", inline(shares.iter().map(|(name, slices)| (name.as_str(), slices.clone()))))]))
+}
+
 impl Cloud {
     /// The node of a resource, which is added if it is new.
-    fn node(&mut self, kind: &'static str, name: &str, fallback: &str) -> (String, &mut Table) {
+    pub fn node(&mut self, kind: &'static str, name: &str, fallback: &str) -> (String, &mut Table) {
+        self.node_like(kind, name, "", fallback)
+    }
+
+    /// The same, for resources that have one name and differ in `traits`.
+    pub fn node_like(&mut self, kind: &'static str, name: &str, traits: &str, fallback: &str) -> (String, &mut Table) {
         let own = if has_hole(name) { fallback.to_owned() } else { draft::node_name(name, fallback) };
         let is_taken = matches!(own.as_str(), "local" | "docker")
-            || self.nodes.iter().any(|((other, _), (taken, _))| *other == kind && *taken == own);
+            || self.nodes.iter().any(|((other, ..), (taken, _))| *other == kind && *taken == own);
         let own = if is_taken { format!("{own}-{}", self.nodes.len()) } else { own };
         let named = (own != name && !name.is_empty()).then(|| ("name".to_owned(), string(name)));
-        let (own, table) =
-            self.nodes.entry((kind, name.to_owned())).or_insert_with(|| (own, named.into_iter().collect()));
+        let entry = self.nodes.entry((kind, name.to_owned(), traits.to_owned()));
+        let (own, table) = entry.or_insert_with(|| (own, named.into_iter().collect()));
         (own.clone(), table)
     }
 
@@ -156,50 +244,6 @@ impl Cloud {
             );
         }
         node
-    }
-
-    fn create_cluster(&mut self, mut options: Options) -> Options {
-        let project = options.take(&["project"]).unwrap_or_else(|| hole("PROJECT_ID"));
-        let custom = options.take(&["custom-cluster-arguments"]).unwrap_or_default();
-        let mut custom = Options::parse(&custom.split_whitespace().collect::<Vec<_>>(), &[]);
-        let (network, subnet) = (custom.take(&["network"]), custom.take(&["subnetwork"]));
-        let network = network.map(|network| {
-            let node = self.network(&network, Some(&project));
-            set(self.node("network", &network, "main").1, [("subnet", subnet.as_deref().map(string))]);
-            node
-        });
-        let reservation = options.take(&["reservation"]).map(|name| inline([("reservation", string(&name))]));
-        let capacities = [("spot", "spot"), ("flex", "flex-start"), ("on-demand", "on-demand")]
-            .map(|(switch, name)| options.switch(switch).then(|| string(name)));
-        let addons = [("lustre", "lustre"), ("gcsfuse", "gcs"), ("gcpfilestore", "filestore")];
-        let addons: Vec<String> = addons
-            .iter()
-            .filter(|(own, _)| options.switch(&format!("enable-{own}-csi-driver")))
-            .map(|(_, name)| string(name))
-            .collect();
-        set(
-            self.node("cluster", &options.take(&["cluster"]).unwrap_or_default(), "main").1,
-            [
-                ("kind", Some(string("gke"))),
-                ("project", Some(string(&project))),
-                ("zone", Some(string(&options.take(&["zone"]).unwrap_or_else(|| hole("ZONE"))))),
-                ("network", network.as_deref().map(string)),
-                ("accelerator", options.take(&["tpu-type", "device-type"]).as_deref().map(string)),
-                (
-                    "slices",
-                    options.take(&["num-slices", "num-nodes"]).filter(|count| count != "1").as_deref().map(scalar),
-                ),
-                ("capacity", capacities.into_iter().flatten().next().or(reservation)),
-                (
-                    "cpu-machine",
-                    options.take(&["cluster-cpu-machine-type", "default-pool-cpu-machine-type"]).as_deref().map(string),
-                ),
-                ("cpu-nodes", options.take(&["default-pool-cpu-num-nodes"]).as_deref().map(scalar)),
-                ("version", options.take(&["gke-version"]).as_deref().map(string)),
-                ("addons", (!addons.is_empty()).then(|| draft::list(addons))),
-            ],
-        );
-        options.join(custom)
     }
 
     /// Storage that no command has made is a bucket or a claim that exists.
@@ -222,29 +266,32 @@ impl Cloud {
         set(table, [("read-only", is_read_only.then(|| scalar("true")))]);
     }
 
-    /// Cluster Toolkit's `--mount`: a bucket, or the name of a claim. Returns the storage's name.
-    pub fn mount(&mut self, from: &str, at: &str, is_read_only: bool, project: Option<&str>) -> String {
-        let bucket = from.strip_prefix("gs://").map(|bucket| bucket.trim_end_matches('/'));
-        let name = bucket.unwrap_or(from);
-        self.attach(name, bucket, project, is_read_only);
-        set(self.node("storage", name, "data").1, [("claim", bucket.is_none().then(|| string(from)))]);
-        self.attached.insert(name.to_owned(), (at.to_owned(), false));
-        name.to_owned()
+    /// What every workload from here on mounts.
+    pub fn automatic(&self) -> Vec<Mount> {
+        let names = self.attached.iter().filter(|(_, (_, is_automatic))| *is_automatic);
+        names.filter_map(|(name, _)| self.attachment(name)).collect()
     }
 
-    /// The storage that every workload from here on gets.
-    pub fn automatic(&self) -> Vec<String> {
-        self.attached.iter().filter(|(_, (_, is_automatic))| *is_automatic).map(|(name, _)| name.clone()).collect()
-    }
-
-    /// Where a storage is mounted, and its node.
-    pub fn attachment(&self, name: &str) -> Option<(&str, &str)> {
-        Some((&self.attached.get(name)?.0, &self.nodes.get(&("storage", name.to_owned()))?.0))
+    /// How a workload mounts a storage that XPK has attached.
+    pub fn attachment(&self, name: &str) -> Option<Mount> {
+        let (at, _) = self.attached.get(name).filter(|(at, _)| !has_hole(at))?;
+        let (node, _) = self.nodes.get(&("storage", name.to_owned(), String::new()))?;
+        Some(Mount { at: at.clone(), value: string(node) })
     }
 
     /// The node of a workload's cluster. Returns also whether that has the workload's accelerator.
     pub fn cluster_of(&mut self, workload: &Workload) -> (String, bool) {
-        let (node, table) = self.node("cluster", workload.cluster.as_deref().unwrap_or(""), "main");
+        let name = workload.cluster.as_deref().unwrap_or("");
+        let known = self.nodes.get(&("cluster", name.to_owned(), String::new()));
+        let differs = |key: &str, own: &Option<String>| {
+            let theirs = known.and_then(|(_, table)| table.get(key)).filter(|theirs| !has_hole(theirs));
+            theirs.zip(own.as_deref()).is_some_and(|(theirs, own)| !has_hole(own) && !theirs.contains(own))
+        };
+        let is_elsewhere = differs("project", &workload.project) || differs("zone", &workload.zone);
+        let traits = if is_elsewhere { format!("{:?} {:?}", workload.project, workload.zone) } else { String::new() };
+        let node = self.node_like("cluster", name, &traits, "main").0;
+        let is_first = self.used.insert(node.clone());
+        let table = self.node_like("cluster", name, &traits, "main").1;
         if !table.contains_key("kind") && workload.cluster.is_some() {
             // Cluster Toolkit takes a region too.
             let zone = workload.zone.clone().filter(|zone| has_hole(zone) || zone.matches('-').count() == 2);
@@ -260,15 +307,21 @@ impl Cloud {
         }
         table.entry("kind".to_owned()).or_insert_with(|| string("kubernetes"));
         let asked = workload.accelerator.as_deref().map(string);
-        // A page that leaves the cluster's accelerator open means that of its workload.
-        if table.get("accelerator").is_none_or(|own| has_hole(own)) {
+        // A page that leaves the accelerator of a new cluster open means that of its workload.
+        if is_first && table.get("accelerator").is_none_or(|own| has_hole(own)) {
             set(table, [("accelerator", asked.clone())]);
         }
-        (node, table.get("accelerator") == asked.as_ref())
+        let has_accelerator = table.get("accelerator") == asked.as_ref();
+        (node, has_accelerator)
+    }
+
+    /// Whether a command has made a cluster of this name.
+    pub fn has_cluster(&self, name: &str) -> bool {
+        self.nodes.contains_key(&("cluster", name.to_owned(), String::new()))
     }
 
     pub fn write(&mut self, draft: &mut Draft) {
-        for ((kind, _), (node, mut table)) in std::mem::take(&mut self.nodes) {
+        for ((kind, ..), (node, mut table)) in std::mem::take(&mut self.nodes) {
             table.sort_by_cached_key(|key, _| key != "kind");
             if table.contains_key("zone") && !table.contains_key("existing") || table.contains_key("range") {
                 let name = format!("{}   # marks the resources as yours, so make it your own", string("imported"));

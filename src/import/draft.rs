@@ -1,10 +1,10 @@
-//! The manifest that is being written. A hole in its text becomes a var, unless it is a user's name or a date.
+//! The manifest that is being written. Each hole in its text becomes a var.
 
 use indexmap::IndexMap;
 
 use super::secrets::Tokens;
 use super::{Fate, Note};
-use crate::shell::{self, hole};
+use crate::shell;
 
 const ORDER: [&str; 9] = ["project", "index", "network", "storage", "cluster", "source", "wheels", "image", "run"];
 const WIDEST: usize = 100;
@@ -23,24 +23,9 @@ fn var_name(variable: &str) -> String {
     match variable.to_lowercase().replace('_', "-").as_str() {
         "" => "value".to_owned(),
         "project-id" => "project".to_owned(),
-        name => name.to_owned(),
+        name if name.starts_with(|c: char| c.is_ascii_digit()) => format!("argument-{name}"),
+        name => name.trim_start_matches('-').to_owned(),
     }
-}
-
-/// Without the user's name and the date, which would give each person and each day another key.
-pub fn impersonal(text: &str) -> String {
-    [hole("USER"), hole("LOGNAME"), hole(shell::DATE)].iter().fold(text.to_owned(), |text, hole| {
-        [
-            format!("-{hole}"),
-            format!("_{hole}"),
-            format!("{hole}-"),
-            format!("{hole}_"),
-            format!("{hole}/"),
-            hole.clone(),
-        ]
-        .iter()
-        .fold(text, |text, part| text.replace(part, ""))
-    })
 }
 
 /// A name for a node: what is plain in `text`, or else `fallback`.
@@ -59,7 +44,7 @@ pub fn key(text: &str) -> String {
 }
 
 pub fn string(text: &str) -> String {
-    toml::Value::from(impersonal(text).replace("${{", "${{ '${{' }}")).to_string()
+    toml::Value::from(text.replace("${{", "${{ '${{' }}")).to_string()
 }
 
 /// A number or a truth value if `mxb` would pass that on as the same text, and else a string.
@@ -138,8 +123,13 @@ impl Draft {
             // Where no secret can stand, as in an image's name, a token becomes a var.
             let body = shell::fill(&tokens.remove_literals(&body), |variable| {
                 let name = var_name(variable);
-                let description =
-                    self.descriptions.get(&name).cloned().unwrap_or_else(|| format!("It stands for ${variable}"));
+                let description = match self.descriptions.get(&name) {
+                    Some(description) => description.clone(),
+                    None if variable == shell::DATE => {
+                        "It stands for the date, which tells one launch from another".to_owned()
+                    }
+                    None => format!("It stands for ${variable}"),
+                };
                 vars.entry(name.clone()).or_insert(description);
                 format!("${{{{ vars.{name} }}}}")
             });

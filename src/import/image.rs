@@ -65,13 +65,20 @@ pub fn read(importer: &mut Importer<'_>, words: &[String], variables: &IndexMap<
             }
             (images.rev, images.clone) =
                 (options.take(&["b", "branch"]), Some(crate::secret::public_address(&address)));
-            return is_maxtext(&address);
+            if !is_maxtext(&address) {
+                return false;
+            }
+            options.positional.clear();
+            options.all(&["depth", "single-branch", "q", "quiet"]);
+            options.note_rest(importer);
         }
         ["git", "checkout", rev] if is_ours => images.rev = Some(rev.trim_start_matches("tags/").to_owned()),
         ["pip", "install", ref rest @ ..] if rest.iter().any(|word| *word == "pip" || word.starts_with("xpk")) => {
             importer.note(Fate::NotNeeded, words.join(" "))
         }
-        ["pip", "download" | "install", ref rest @ ..] if is_ours => {
+        ["pip", verb @ ("download" | "install"), ref rest @ ..]
+            if is_ours && (verb == "download" || images.clone.is_some()) =>
+        {
             let mut options = Options::parse(rest, &["pre", "no-deps", "U", "upgrade"]);
             let simple = options.take(&["index", "index-url", "i", "extra-index-url"]).map(|address| ("url", address));
             let index = options.take(&["f", "find-links"]).map(|address| ("find-links", address)).or(simple);
@@ -85,6 +92,9 @@ pub fn read(importer: &mut Importer<'_>, words: &[String], variables: &IndexMap<
             images.downloads.extend(
                 pins.iter().map(|(name, version)| ((*name).to_owned(), ((*version).to_owned(), index.clone()))),
             );
+            options.positional.clear();
+            options.all(&["pre", "no-deps", "U", "upgrade", "d", "dest"]);
+            options.note_rest(importer);
         }
         [script, ref rest @ ..]
             if is_ours
@@ -95,6 +105,9 @@ pub fn read(importer: &mut Importer<'_>, words: &[String], variables: &IndexMap<
             });
             let settings = inherited.map(|(name, value)| (name.clone(), value.clone())).chain(assigned(rest)).collect();
             build(importer, script, settings);
+            for word in rest.iter().filter(|word| !word.contains('=')) {
+                importer.note(Fate::NotImported, format!("the build's argument {word}"));
+            }
         }
         [script, ref rest @ ..]
             if is_ours && (script.ends_with("docker_upload_runner.sh") || script == "upload_maxtext_docker_image") =>
@@ -103,7 +116,13 @@ pub fn read(importer: &mut Importer<'_>, words: &[String], variables: &IndexMap<
             else {
                 return false;
             };
-            build.push = Some(if name.contains('/') { name } else { format!("gcr.io/{}/{name}", hole("PROJECT_ID")) });
+            let project = assigned(rest).shift_remove("PROJECT").unwrap_or_else(|| hole("PROJECT_ID"));
+            build.push = Some(if name.contains('/') { name } else { format!("gcr.io/{project}/{name}") });
+            for word in
+                rest.iter().filter(|word| !word.starts_with("CLOUD_IMAGE_NAME=") && !word.starts_with("PROJECT="))
+            {
+                importer.note(Fate::NotImported, format!("the upload's argument {word}"));
+            }
         }
         _ => return false,
     }

@@ -3,14 +3,22 @@
 mod benchmark;
 mod checkout;
 mod cloud;
+mod direct;
 mod draft;
+mod environment;
+mod hardware;
 mod image;
 mod jobset;
 mod launch;
 mod options;
 mod page;
+mod personal;
+mod pod;
 mod program;
+mod run_table;
 mod secrets;
+mod tpu_vm;
+mod volumes;
 mod workload;
 
 use std::path::{Path, PathBuf};
@@ -20,7 +28,7 @@ use draft::Draft;
 use indexmap::IndexMap;
 use page::Piece;
 use serde::Serialize;
-use workload::Workload;
+use workload::{Site, Workload};
 
 use crate::error;
 use crate::error::{Context, Result};
@@ -30,18 +38,13 @@ use crate::shell::{self, Shell, hole};
 use crate::text;
 
 /// These set up a machine for the tools that `mxb` replaces, or only look at a job.
-const CHORES: [&str; 30] = [
+const CHORES: [&str; 25] = [
     "set",
-    "cd",
-    "chmod",
     "deactivate",
-    "echo",
-    "exit",
     "false",
     "true",
     "[",
     "nano",
-    "ls",
     "uv venv",
     "pip show",
     "sudo apt",
@@ -59,9 +62,13 @@ const CHORES: [&str; 30] = [
     "xpk inspector",
     "xpk cluster delete",
     "gcloud lustre instances describe",
-    "gcluster job config",
-    "grep",
+    "gcluster job list",
+    "gcluster job logs",
 ];
+/// These only print, unless their output goes to a file or another program.
+const PRINTERS: [&str; 3] = ["echo", "ls", "printf"];
+/// Beside a call of MaxText these matter, and otherwise they do not.
+const MINOR: [&str; 3] = ["cd", "chmod", "grep"];
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]
 pub struct Line {
@@ -105,8 +112,16 @@ struct Importer<'a> {
     tokens: secrets::Tokens,
     /// How many parts of workloads only running would fill.
     unknowns: usize,
-    /// The figure of a step line that came before any workload.
-    expected: Option<String>,
+    /// The workload that a quoted step line would be about. Absent after a command that is not understood.
+    measured: Option<usize>,
+    /// The figure of a step line in a file without any workload.
+    expected: Option<(Line, String)>,
+    script: direct::Script,
+    environment: environment::Environment,
+    /// What `gcluster job config set` has set.
+    gcluster_defaults: IndexMap<String, String>,
+    /// The queued resource of each TPU that has a name of its own.
+    queued_nodes: IndexMap<String, String>,
 }
 
 /// A folder stands for its README, and then its scripts and JobSets.
@@ -142,7 +157,12 @@ pub fn import(session: &Session<'_>, paths: &[PathBuf], maxtext: Option<&Path>) 
         workloads: Vec::new(),
         tokens: secrets::Tokens::default(),
         unknowns: 0,
+        measured: None,
         expected: None,
+        script: direct::Script::default(),
+        environment: environment::Environment::default(),
+        gcluster_defaults: IndexMap::new(),
+        queued_nodes: IndexMap::new(),
     };
     let mut shell = Shell::of_user();
     for path in files(paths)? {
@@ -166,6 +186,10 @@ fn is_chore(command: &str) -> bool {
     CHORES.iter().any(is_listed)
         || command.ends_with("/activate")
         || (command.starts_with("kubectl apply") && command.ends_with("-f -"))
+}
+
+fn is_minor(program: &str) -> bool {
+    MINOR.contains(&program) || PRINTERS.contains(&program)
 }
 
 impl Importer<'_> {
@@ -195,45 +219,78 @@ impl Importer<'_> {
                     self.note(Fate::NotImported, format!("after `exit`: {command}"))
                 }
                 Piece::Command(command) => {
-                    has_ended = is_script && command.split([' ', ';', '\n']).next() == Some("exit");
-                    self.command(shell, &command)?;
+                    self.command(shell, &command, text)?;
+                    has_ended = shell.take_exit() && is_script;
                 }
-                Piece::Broken(text) => self.note(Fate::NotImported, format!("{text} (bash could not read it)")),
+                Piece::Broken(text) => {
+                    self.measured = None;
+                    self.note(Fate::NotImported, format!("{text} (bash could not read it)"));
+                }
                 Piece::Prose(text) => self.prose(&text),
             }
         }
+        for function in shell.take_idle_functions() {
+            self.note(Fate::NotImported, format!("the function {function}, which the file does not call"));
+        }
+        let mut script = std::mem::take(&mut self.script);
+        script.stops_at_failure = std::mem::take(&mut shell.stops_at_failure) || !is_script;
+        direct::write(self, script);
+        self.measured = None;
         Ok(())
     }
 
     fn prose(&mut self, text: &str) {
-        match log::quoted_rate(text) {
-            Some(figure) => {
-                let slot = self.workloads.last_mut().map_or(&mut self.expected, |workload| &mut workload.expected);
-                *slot = Some(figure.to_owned());
+        let Some(figure) = log::quoted_rate(text).map(str::to_owned) else {
+            if !self.images.mentions_commit(text) {
+                self.note(Fate::Prose, "");
             }
-            None if self.images.mentions_commit(text) => {}
-            None => self.note(Fate::Prose, ""),
+            return;
+        };
+        if let Some(position) = self.measured {
+            self.workloads[position].expected = Some(figure);
+        } else if self.script.ends_with_maxtext() {
+            self.script.expected.push((self.script.commands.len(), figure));
+        } else if self.workloads.is_empty() {
+            self.expected = Some((self.at.clone(), figure));
+        } else {
+            self.note(Fate::NotImported, format!("{figure} TFLOP/s, since its job is not imported"));
         }
     }
 
-    fn command(&mut self, shell: &mut Shell, command: &str) -> Result<()> {
+    /// `file` is the whole text that it is a part of.
+    fn command(&mut self, shell: &mut Shell, command: &str, file: &str) -> Result<()> {
         let before = shell.variables.clone();
         if let Err(error) = shell.read(command) {
             self.note(Fate::NotImported, format!("{command} ({error})"));
         }
-        self.name_placeholders(&mut shell.variables, &before, command);
-        for call in std::mem::take(&mut shell.calls) {
-            let words = launch::without_interpreter(&call.words);
-            let whole = words.join(" ");
-            if is_chore(&whole) {
-                self.note(Fate::NotNeeded, &whole);
-            } else if !(launch::read(self, &words)?
-                || cloud::read(self, &words)
-                || image::read(self, &words, &call.variables))
-            {
-                self.note(Fate::NotImported, &whole);
-            } else if !call.is_sure {
-                self.note(Fate::Changed, "this is under a condition, or in a loop or a function, and is imported once");
+        for assumption in std::mem::take(&mut shell.assumptions) {
+            self.note(Fate::Changed, assumption);
+        }
+        if command.contains("\"$@\"") && shell.calls.is_empty() && shell.variables == before {
+            self.note(Fate::Changed, "the script is taken to have no arguments; `--set` overrides a setting");
+        }
+        self.name_placeholders(&mut shell.variables, &before, command, file);
+        let mut calls = std::mem::take(&mut shell.calls).into_iter().peekable();
+        while let Some(call) = calls.next() {
+            let is_piped_on = calls.peek().is_some_and(|next| next.is_piped);
+            self.call(call, is_piped_on)?;
+        }
+        Ok(())
+    }
+
+    fn call(&mut self, call: shell::Call, is_piped_on: bool) -> Result<()> {
+        let words = launch::without_interpreter(&call.words);
+        let whole = words.join(" ");
+        let only_prints = PRINTERS.contains(&words[0].as_str()) && !call.writes && !call.is_piped && !is_piped_on;
+        if is_chore(&whole) || only_prints {
+            self.note(Fate::NotNeeded, &whole);
+        } else if launch::read(self, &words)?
+            || cloud::read(self, &words)
+            || tpu_vm::read(self, &words)
+            || image::read(self, &words, &call.variables)
+        {
+            if !call.is_sure {
+                self.note(Fate::Changed, "this is under a condition, or in a loop, and is imported once");
             }
             let is_lost = |name: &&str| {
                 whole.starts_with("xpk workload create") && call.variables.contains_key(*name) && !whole.contains(name)
@@ -241,6 +298,11 @@ impl Importer<'_> {
             for name in ["LIBTPU_INIT_ARGS", "XLA_FLAGS"].into_iter().filter(is_lost) {
                 self.note(Fate::NotImported, format!("{name}, which is exported here and does not reach the job"));
             }
+        } else {
+            if !is_minor(&words[0]) && !call.is_piped {
+                self.measured = None;
+            }
+            self.script.add(&self.at, call);
         }
         Ok(())
     }
@@ -251,11 +313,27 @@ impl Importer<'_> {
         variables: &mut IndexMap<String, String>,
         before: &IndexMap<String, String>,
         command: &str,
+        file: &str,
     ) {
+        let mut arguments = Vec::new();
         for (name, value) in variables.iter_mut().filter(|(name, value)| before.get(*name) != Some(value)) {
+            let number = shell::fill(value, str::to_owned);
+            if shell::is_hole(value)
+                && number.parse::<u32>().is_ok()
+                && !before.values().any(|other| other.contains(&*value))
+            {
+                self.draft.describe(name, Some(&format!("It stands for ${number}")));
+                *value = hole(name);
+                arguments.push((number, value.clone()));
+                continue;
+            }
+            // One that the script goes on to fill, or has found to be empty, is not the reader's.
+            let is_filled_later =
+                file.matches(&format!("{name}=")).count() + file.matches(&format!("{name}+=")).count() != 1
+                    || !command.contains(&format!("{name}="));
             let may_be_empty =
                 ["ARGS", "ARGUMENTS", "FLAGS", "OPTS", "OPTIONS", "PREFIX"].iter().any(|ending| name.ends_with(ending));
-            let is_blank = (value.is_empty() && !may_be_empty)
+            let is_blank = (value.is_empty() && !may_be_empty && !is_filled_later)
                 || (command.contains(&format!("={value}")) && shell::is_hole(value));
             // Some pages give a sample, and ask for the reader's own in a comment.
             let is_sample = command.split_once(" #").is_some_and(|(_, comment)| shell::is_hole(comment.trim()));
@@ -272,17 +350,39 @@ impl Importer<'_> {
                 let comment = command.split_once(" #").map(|(_, comment)| comment.trim_start_matches('#').trim());
                 self.draft.describe(name, comment.filter(|comment| !comment.contains('\n')));
             } else {
-                *value = value.replace(&hole(""), &hole(&format!("{name}_PART")));
+                let mut parts = 0;
+                *value = shell::fill(value, |own| {
+                    parts += usize::from(own.is_empty());
+                    match (own, parts) {
+                        ("", 1) => hole(&format!("{name}_PART")),
+                        ("", _) => hole(&format!("{name}_PART_{parts}")),
+                        _ => hole(own),
+                    }
+                });
             }
         }
+        variables.extend(arguments);
     }
 
     fn finish(mut self) -> Result<Imported> {
         let mut workloads = std::mem::take(&mut self.workloads);
-        if let [first, ..] = &mut workloads[..] {
-            first.expected = first.expected.take().or(self.expected.take());
+        match (self.expected.take(), &mut workloads[..]) {
+            // A README shows the log of the script beside it.
+            (Some((at, figure)), [only]) if only.file() != at.file => _ = only.expected.get_or_insert(figure),
+            (Some((at, figure)), _) => {
+                self.at = at;
+                self.note(Fate::NotImported, format!("{figure} TFLOP/s, since it is not clear which job that is for"));
+            }
+            (None, _) => {}
         }
-        workloads.iter().for_each(|workload| workload.write(&mut self));
+        let mut last_on_hosts = None;
+        for workload in &workloads {
+            let name = workload.write(&mut self, last_on_hosts.as_deref());
+            if workload.site != Site::Kubernetes {
+                last_on_hosts = Some(name);
+            }
+        }
+        self.environment.write(&mut self.draft);
         for (name, (version, _)) in std::mem::take(&mut self.images.downloads) {
             self.note(Fate::NotImported, format!("{name}=={version}, since no image is built after it"));
         }
@@ -295,7 +395,7 @@ impl Importer<'_> {
             });
             let error = error!("there is no workload, cluster or image to import{}", first.unwrap_or_default());
             return Err(error.help(
-                "`import` reads the commands of xpk, gcluster, gcloud and MaxText's image scripts, and JobSets",
+                "`import` reads calls of MaxText, the commands of xpk, gcluster, gcloud and MaxText's image scripts, and JobSets",
             ));
         }
         self.draft.name_project();

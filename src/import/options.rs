@@ -26,7 +26,8 @@ impl Options {
             let name = name.replace('_', "-");
             let value = value.or_else(|| {
                 words.next_if(|next| {
-                    !switches.contains(&&*name) && (!next.starts_with('-') || name.ends_with("arguments"))
+                    !switches.contains(&&*name)
+                        && (!next.starts_with('-') || name.ends_with("arguments") || name.ends_with("args"))
                 })
             });
             this.given.push((name, value.map(str::to_owned)));
@@ -48,6 +49,18 @@ impl Options {
 
     pub fn switch(&mut self, name: &str) -> bool {
         self.all(&[name]).pop().is_some_and(|value| !value.eq_ignore_ascii_case("false"))
+    }
+
+    /// Takes options that the manifest does without, and says why.
+    pub fn pass_over(&mut self, importer: &mut Importer<'_>, names: &[&str], reason: &str) {
+        for (name, _) in self.given.extract_if(.., |(name, _)| names.contains(&name.as_str())) {
+            importer.note(Fate::Changed, format!("--{name} is left out, since {reason}"));
+        }
+    }
+
+    /// Takes an option only if it has the value that `mxb` goes by.
+    pub fn take_if(&mut self, name: &str, value: &str) {
+        self.given.retain(|(own, given)| own != name || given.as_deref() != Some(value));
     }
 
     pub fn join(mut self, other: Self) -> Self {

@@ -12,7 +12,7 @@ const STARTERS: [&str; 17] = [
     "kubectl", "curl", "echo", "sudo",
 ];
 /// What the common tokenizers have between angle brackets.
-const MARKERS: [&str; 8] = ["s", "pad", "bos", "eos", "unk", "think", "start_of_turn", "end_of_turn"];
+const MARKERS: [&str; 6] = ["s", "pad", "bos", "eos", "unk", "think"];
 const LONGEST_COMMAND: usize = 1000;
 
 pub enum Piece {
@@ -56,11 +56,17 @@ fn without_placeholders(line: &str) -> String {
 
 /// Whether `<name>` is meant as it stands after `before`, as in `--pad_token '<pad>'`.
 fn is_tokenizers_token(before: &str, name: &str) -> bool {
+    let setting = before.rsplit_once('=').map_or("", |(start, _)| start.rsplit(' ').next().unwrap_or(""));
+    let is_in_prompt = ["prompt", "template", "placeholder"].iter().any(|word| setting.to_lowercase().contains(word));
+    let is_marker = MARKERS.contains(&name) || name.starts_with("start_of_") || name.starts_with("end_of_");
+    if is_marker || (is_in_prompt && !before.ends_with('=') && name.to_lowercase() == name && !name.contains("your")) {
+        return true;
+    }
     if !before.ends_with(['"', '\'']) {
         return false;
     }
     let option = before.trim_end_matches(['"', '\'', '\\', '=', ' ']).rsplit(' ').next().unwrap_or("");
-    MARKERS.contains(&name) || real::is_tokenizers(option)
+    real::is_tokenizers(option)
 }
 
 fn starts_a_command(line: &str) -> bool {
@@ -68,7 +74,7 @@ fn starts_a_command(line: &str) -> bool {
     let assigns = first.split_once('=').is_some_and(|(name, _)| {
         !name.is_empty() && name.chars().all(|c| c.is_ascii_uppercase() || c.is_ascii_digit() || c == '_')
     });
-    assigns || STARTERS.contains(&first) || first.ends_with("_docker_image")
+    assigns || STARTERS.contains(&first) || first.ends_with("_docker_image") || first.ends_with("/gcluster")
 }
 
 fn fence(line: &str) -> Option<&str> {
@@ -79,16 +85,16 @@ fn fence(line: &str) -> Option<&str> {
 pub fn pieces(path: &Path, text: &str) -> Vec<(usize, Piece)> {
     let text = text.replace('\u{A0}', " ");
     let lines: Vec<&str> = text.lines().collect();
-    let has_fences = lines.iter().any(|line| fence(line).is_some());
+    let has_fences = !text.starts_with("#!") && lines.iter().any(|line| fence(line).is_some());
     let is_script = !has_fences
         && (text.starts_with("#!") || path.extension().is_some_and(|ending| ending == "sh" || ending == "bash"));
     // Inside a fence: whether it is for a shell.
     let (mut pieces, mut fenced, mut next) = (Vec::new(), None, 0);
     while let Some(line) = lines.get(next) {
         next += 1;
-        if let Some(language) = fence(line) {
+        if let Some(language) = fence(line).filter(|_| has_fences) {
             let is_shell = matches!(
-                language.trim_matches(['`', '~', ' ']),
+                language.trim_matches(['`', '~', ' ']).split(' ').next().unwrap_or(""),
                 "" | "bash" | "sh" | "shell" | "console" | "zsh" | "text" | "shell-session"
             );
             fenced = fenced.is_none().then_some(is_shell);

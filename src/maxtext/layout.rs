@@ -186,7 +186,7 @@ impl Layout {
 }
 
 /// The file beside `base` that MaxText itself gives a module that is started without one.
-fn default_config(base: &str, module: Option<&str>) -> String {
+pub fn default_config(base: &str, module: Option<&str>) -> String {
     let own = match module.and_then(|module| module.strip_prefix("maxtext.trainers.post_train.")) {
         Some("distillation.train_distill") => "post_train/distillation.yml",
         Some("dpo.train_dpo") => "post_train/dpo.yml",

@@ -13,5 +13,7 @@ pub mod schema;
 pub mod settings;
 pub mod trace;
 
+/// The newest that `mxb` is tested with.
+pub const NEWEST_RELEASE: &str = "0.2.7";
 /// Its name on a package index.
 pub const DISTRIBUTION: &str = "maxtext";

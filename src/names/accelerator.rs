@@ -280,7 +280,7 @@ impl GpuFamily {
     }
 }
 
-fn gpus() -> Vec<Accelerator> {
+pub fn gpus() -> Vec<Accelerator> {
     let mut all = Vec::new();
     for family in &GPUS {
         for &count in family.counts {

@@ -1,14 +1,18 @@
 //! `mxb render`: the objects of runs and the requests that create resources, made with no credentials.
 
-use serde_json::Value;
+use std::collections::BTreeMap;
+
+use serde_json::{Value, json};
 
 use super::{load, lock};
 use crate::error::{Class, Context, Result};
-use crate::manifest::{Manifest, NodeId, Selection};
+use crate::manifest::spec::Program;
+use crate::manifest::{Kind, Manifest, NodeId, Selection};
 use crate::plan::{Planner, Purpose, Repeats};
 use crate::project::Workspace;
 use crate::run::backend::kubernetes;
 use crate::run::job::Job;
+use crate::run::{maxtext, variables};
 use crate::{apply, cloud, error};
 
 pub fn render(workspace: &Workspace<'_>, targets: &[String], locked: bool) -> Result<Vec<Value>> {
@@ -17,8 +21,7 @@ pub fn render(workspace: &Workspace<'_>, targets: &[String], locked: bool) -> Re
     let has_runs = selection.targets.iter().any(|id| is_on_kubernetes(manifest, id));
     let resources: Vec<NodeId> = selection.targets.iter().filter(|id| cloud::is_cloud(manifest, id)).cloned().collect();
     if !has_runs && resources.is_empty() {
-        let help = "name a resource, or a run whose `cluster` is Kubernetes; or pass --on";
-        return Err(error!("no target is a resource, or a run on Kubernetes").help(help).class(Class::Misuse));
+        return programs(manifest, &selection);
     }
     let mut objects = Vec::new();
     // Without a named target, runs go before resources, so that the array can be given to kubectl.
@@ -29,6 +32,36 @@ pub fn render(workspace: &Workspace<'_>, targets: &[String], locked: bool) -> Re
         objects.extend(run_objects(workspace, &selection, locked)?);
     }
     Ok(objects)
+}
+
+/// What each step of the targeted runs starts, since they have no objects.
+fn programs(manifest: &Manifest, selection: &Selection) -> Result<Vec<Value>> {
+    let mut programs = Vec::new();
+    for id in selection.nodes.iter().filter(|id| id.kind == Kind::Run && selection.targets.contains(id)) {
+        manifest.refuse_tokens([id])?;
+        let job = Job::of(manifest, id)?;
+        let mut steps = Vec::new();
+        for step in &job.spec.steps {
+            let mut env: BTreeMap<String, String> = job.spec.env.clone().into_iter().collect();
+            env.extend(variables::of_settings(&job));
+            env.extend(step.env.clone());
+            steps.push(match &*step.program {
+                Program::Arguments(words) => json!({ "command": words, "env": env }),
+                Program::Script(script) => json!({ "command": script, "env": env }),
+                Program::MaxText(call) => {
+                    let module = call.module.as_deref();
+                    let settings =
+                        maxtext::arguments(&job, &call.settings, module.map_or("", String::as_str), "$MXB_OUTPUT_DIR");
+                    json!({ "module": module, "config": call.config.as_deref(), "settings": settings, "env": env })
+                }
+            });
+        }
+        programs.push(json!({ "kind": "Program", "run": id, "cluster": job.spec.cluster.to_string(), "steps": steps }));
+    }
+    if programs.is_empty() {
+        return Err(error!("no target is a resource or a run").help("name one").class(Class::Misuse));
+    }
+    Ok(programs)
 }
 
 fn is_on_kubernetes(manifest: &Manifest, id: &NodeId) -> bool {

@@ -2,13 +2,19 @@
 //!
 //! What only a running shell could know is a [`hole`] in the text, and never a guess.
 
+mod arithmetic;
+mod conditions;
+mod flow;
+mod parameters;
 mod words;
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use brush_parser::ast::{self, CommandPrefixOrSuffixItem as Item, CompoundCommand};
 use brush_parser::{ParseError, Parser, ParserOptions};
+use flow::Flow;
 use indexmap::IndexMap;
+use words::Field;
 pub use words::{DATE, fill, has_hole, hole, is_hole, quote};
 
 use crate::error::Result;
@@ -29,6 +35,12 @@ pub struct Call {
     pub is_sure: bool,
     /// Whether its output goes to a file.
     pub writes: bool,
+    /// It as a line of bash that needs no variable, with its patterns and its redirections.
+    pub line: String,
+    /// Whether it reads what the call before it prints.
+    pub is_piped: bool,
+    /// Whether the script goes on after its failure, by `||`, `!` or `&`.
+    pub may_fail: bool,
 }
 
 #[derive(Default)]
@@ -42,6 +54,17 @@ pub struct Shell {
     produced: usize,
     /// Whether a variable that the script does not set is the reader's to give, and so is a hole with a name.
     is_users: bool,
+    arrays: HashMap<String, Vec<String>>,
+    functions: IndexMap<String, ast::FunctionBody>,
+    called: HashSet<String>,
+    /// Those of the function that is being read, and the values that its locals hide.
+    arguments: Option<Vec<String>>,
+    hidden: Vec<(String, Option<String>)>,
+    flow: Flow,
+    /// Whether the last `set` has turned on `-e`.
+    pub stops_at_failure: bool,
+    /// What had to be taken for granted to follow a user's script.
+    pub assumptions: Vec<String>,
 }
 
 /// The outer error is a limit, and the inner one the parser's.
@@ -76,9 +99,16 @@ pub fn is_complete(script: &str) -> Result<bool> {
     }
 }
 
+/// A command of a script.
+pub struct Part {
+    pub text: String,
+    /// Whether it follows `;` or a new line, and not `&&`.
+    pub follows_any_end: bool,
+}
+
 /// The commands of a script that follow each other after `&&`, `;` or a new line.
 /// XPK wraps a command in a subshell that it waits for, and that wrapping is left out.
-pub fn parts(script: &str) -> Result<Vec<String>> {
+pub fn parts(script: &str) -> Result<Vec<Part>> {
     let program = parse(script)?;
     let mut items: Vec<&ast::CompoundListItem> = program.complete_commands.iter().flat_map(|list| &list.0).collect();
     let wrapped = items.iter().find_map(|item| match (&item.0.first.seq[..], &item.1) {
@@ -95,9 +125,13 @@ pub fn parts(script: &str) -> Result<Vec<String>> {
         match separator {
             ast::SeparatorOperator::Async => bail!("it starts a job in the background"),
             _ if chain.additional.iter().any(|next| matches!(next, ast::AndOr::Or(_))) => {
-                parts.push(format!("{{ {chain}; }}"))
+                parts.push(Part { text: format!("{{ {chain}; }}"), follows_any_end: true });
             }
-            _ => parts.extend(chain.iter().map(|(_, pipeline)| pipeline.to_string())),
+            _ => {
+                for (position, (_, pipeline)) in chain.iter().enumerate() {
+                    parts.push(Part { text: pipeline.to_string(), follows_any_end: position == 0 });
+                }
+            }
         }
     }
     Ok(parts)
@@ -125,27 +159,15 @@ impl Shell {
         result
     }
 
-    fn list(&mut self, list: &ast::CompoundList) -> Result<()> {
-        for ast::CompoundListItem(chain, _) in &list.0 {
-            let is_test = |pipeline: &ast::Pipeline| {
-                ["[", "((", "test ", "grep "].iter().any(|start| pipeline.to_string().starts_with(start))
-            };
-            let is_conditional = chain.additional.iter().any(|next| matches!(next, ast::AndOr::Or(_)))
-                || (!chain.additional.is_empty() && chain.iter().any(|(_, pipeline)| is_test(pipeline)));
-            self.doubting(is_conditional, |shell| chain.iter().try_for_each(|(_, pipeline)| shell.pipeline(pipeline)))?;
-        }
-        Ok(())
+    /// Whether the script has come to an `exit`. Afterwards, it is read on as if it had not.
+    pub fn take_exit(&mut self) -> bool {
+        std::mem::take(&mut self.flow) == Flow::Exited
     }
 
-    fn pipeline(&mut self, pipeline: &ast::Pipeline) -> Result<()> {
-        self.doubting(pipeline.bang, |shell| {
-            pipeline.seq.iter().try_for_each(|command| match command {
-                ast::Command::Simple(command) => shell.simple(command),
-                ast::Command::Compound(command, _) => shell.compound(command),
-                ast::Command::Function(function) => shell.doubting(true, |shell| shell.compound(&function.body.0)),
-                ast::Command::ExtendedTest(..) => Ok(()),
-            })
-        })
+    /// The functions that nothing has called. They are forgotten.
+    pub fn take_idle_functions(&mut self) -> Vec<String> {
+        let idle = self.functions.extract_if(.., |name, _| !self.called.contains(name));
+        idle.map(|(name, _)| name).collect()
     }
 
     fn doubting(&mut self, is_doubtful: bool, read: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
@@ -156,66 +178,37 @@ impl Shell {
     }
 
     fn apart(&mut self, read: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
-        let saved = (self.variables.clone(), self.exported.clone());
+        let saved = (self.variables.clone(), self.exported.clone(), self.arrays.clone());
         let result = read(self);
-        (self.variables, self.exported) = saved;
+        (self.variables, self.exported, self.arrays) = saved;
+        self.flow = Flow::Onward;
         result
     }
 
-    fn perhaps<'a>(&mut self, lists: impl IntoIterator<Item = &'a ast::CompoundList>) -> Result<()> {
-        self.doubting(true, |shell| lists.into_iter().try_for_each(|list| shell.list(list)))
-    }
-
-    fn compound(&mut self, command: &CompoundCommand) -> Result<()> {
-        match command {
-            CompoundCommand::BraceGroup(group) => self.list(&group.list),
-            CompoundCommand::Subshell(group) => self.apart(|shell| shell.list(&group.list)),
-            CompoundCommand::IfClause(clause) => {
-                let others =
-                    clause.elses.iter().flatten().flat_map(|other| other.condition.iter().chain([&other.body]));
-                self.perhaps([&clause.condition, &clause.then].into_iter().chain(others))
-            }
-            CompoundCommand::WhileClause(clause) | CompoundCommand::UntilClause(clause) => {
-                self.perhaps([&clause.0, &clause.1.list])
-            }
-            CompoundCommand::ForClause(clause) => {
-                let name = &clause.variable_name;
-                self.variables.insert(name.clone(), hole(if self.is_users { name } else { "" }));
-                self.perhaps([&clause.body.list])
-            }
-            CompoundCommand::ArithmeticForClause(clause) => self.perhaps([&clause.body.list]),
-            CompoundCommand::CaseClause(clause) => self.case(clause),
-            CompoundCommand::Arithmetic(_) | CompoundCommand::Coprocess(_) => Ok(()),
-        }
-    }
-
-    fn case(&mut self, clause: &ast::CaseClauseCommand) -> Result<()> {
-        let value = self.text(&clause.value.value)?;
-        if has_hole(&value) {
-            return self.perhaps(clause.cases.iter().filter_map(|case| case.cmd.as_ref()));
-        }
-        for case in &clause.cases {
-            for pattern in &case.patterns {
-                if words::pattern(&self.text(&pattern.value)?).is_some_and(|pattern| pattern.is_match(&value)) {
-                    return case.cmd.iter().try_for_each(|list| self.list(list));
+    /// Absent for an array, which is assigned at once.
+    fn assignment(&mut self, assignment: &ast::Assignment) -> Result<Option<(String, String)>> {
+        let (name, word) = match (&assignment.name, &assignment.value) {
+            (ast::AssignmentName::VariableName(name), ast::AssignmentValue::Scalar(word)) => (name, word),
+            (ast::AssignmentName::VariableName(name), ast::AssignmentValue::Array(items)) => {
+                let mut array = if assignment.append { self.elements(name) } else { Vec::new() };
+                for (_, word) in items {
+                    array.extend(self.fields(&word.value)?);
                 }
+                let is_known = self.doubts == 0 && items.iter().all(|(index, _)| index.is_none());
+                self.arrays.insert(name.clone(), if is_known { array } else { vec![hole("")] });
+                return Ok(None);
             }
-        }
-        Ok(())
-    }
-
-    fn assignment(&mut self, assignment: &ast::Assignment) -> Result<(String, String)> {
-        let (ast::AssignmentName::VariableName(name), ast::AssignmentValue::Scalar(word)) =
-            (&assignment.name, &assignment.value)
-        else {
-            return Ok((assignment.name.to_string(), hole("")));
+            (ast::AssignmentName::ArrayElementName(name, _), _) => {
+                self.arrays.insert(name.clone(), vec![hole("")]);
+                return Ok(None);
+            }
         };
         // `FLAGS="$FLAGS --more"` is written so that it works whether or not there are any.
         if !self.is_users && ["FLAGS", "ARGS"].iter().any(|ending| name.ends_with(ending)) {
             self.variables.entry(name.clone()).or_default();
         }
         let before = if assignment.append { self.value(name) } else { String::new() };
-        Ok((name.clone(), before + &self.text(&word.value)?))
+        Ok(Some((name.clone(), before + &self.text(&word.value)?)))
     }
 
     fn assign(&mut self, name: String, value: String) {
@@ -223,10 +216,11 @@ impl Shell {
     }
 
     fn simple(&mut self, command: &ast::SimpleCommand) -> Result<()> {
-        let (mut own, mut words, mut declared) = (IndexMap::new(), Vec::new(), Vec::new());
+        let mut own = IndexMap::new();
         for item in command.prefix.iter().flat_map(|prefix| &prefix.0) {
-            if let Item::AssignmentWord(assignment, _) = item {
-                let (name, value) = self.assignment(assignment)?;
+            if let Item::AssignmentWord(assignment, _) = item
+                && let Some((name, value)) = self.assignment(assignment)?
+            {
                 match command.word_or_name {
                     Some(_) => _ = own.insert(name, value),
                     None => self.assign(name, value),
@@ -234,24 +228,66 @@ impl Shell {
             }
         }
         let Some(program) = &command.word_or_name else { return Ok(()) };
-        let (mut writes, earlier) = (false, self.calls.len());
         let declares = matches!(program.value.as_str(), "export" | "declare" | "local" | "readonly");
-        words.extend(self.fields(&program.value)?);
+        let mut fields = self.split(&program.value)?;
+        let mut declared = Vec::new();
+        let mut redirections = Vec::new();
+        let mut writes = false;
         for item in command.suffix.iter().flat_map(|suffix| &suffix.0) {
             match item {
                 Item::AssignmentWord(assignment, _) if declares => {
-                    let (name, value) = self.assignment(assignment)?;
-                    words.push(name.clone());
-                    declared.push((name, value));
+                    if let Some((name, value)) = self.assignment(assignment)? {
+                        fields.push(Field::plain(&name));
+                        declared.push((name, value));
+                    }
                 }
-                Item::Word(word) | Item::AssignmentWord(_, word) => words.extend(self.fields(&word.value)?),
-                Item::ProcessSubstitution(..) => words.push(hole("")),
-                Item::IoRedirect(redirect) => writes |= writes_file(redirect),
+                Item::Word(word) | Item::AssignmentWord(_, word) => fields.extend(self.split(&word.value)?),
+                Item::ProcessSubstitution(..) => fields.push(Field::plain(&hole(""))),
+                Item::IoRedirect(redirect) => {
+                    writes |= writes_file(redirect);
+                    redirections.push(self.redirection(redirect)?);
+                }
             }
         }
         // Every word is expanded before any of them is assigned.
-        declared.into_iter().for_each(|(name, value)| self.assign(name, value));
-        self.start(words, own).map(|()| self.calls[earlier..].iter_mut().for_each(|call| call.writes |= writes))
+        for (name, value) in declared {
+            if program.value == "local" {
+                self.hidden.push((name.clone(), self.variables.get(&name).cloned()));
+            }
+            self.assign(name, value);
+        }
+        let mut line: Vec<String> = own.iter().map(|(name, value)| format!("{name}={}", quote(value))).collect();
+        line.extend(fields.iter().map(|field| field.written.clone()).chain(redirections));
+        let earlier = self.calls.len();
+        self.start(fields.into_iter().map(|field| field.text).collect(), own)?;
+        let is_alone = self.calls.len() == earlier + 1;
+        for call in &mut self.calls[earlier..] {
+            call.writes |= writes;
+            if is_alone && call.line.is_empty() {
+                call.line = line.join(" ");
+            }
+        }
+        Ok(())
+    }
+
+    fn redirection(&mut self, redirect: &ast::IoRedirect) -> Result<String> {
+        use ast::IoFileRedirectTarget::Filename;
+        let number = |descriptor: &Option<ast::IoFd>| descriptor.map(|own| own.to_string()).unwrap_or_default();
+        Ok(match redirect {
+            ast::IoRedirect::File(descriptor, kind, Filename(word)) => {
+                format!("{}{kind} {}", number(descriptor), quote(&self.text(&word.value)?))
+            }
+            ast::IoRedirect::OutputAndError(word, appends) => {
+                format!("&>{} {}", if *appends { ">" } else { "" }, quote(&self.text(&word.value)?))
+            }
+            ast::IoRedirect::HereString(_, word) => format!("<<< {}", quote(&self.text(&word.value)?)),
+            ast::IoRedirect::HereDocument(_, document) => {
+                let text = &document.doc.value;
+                let text = if document.requires_expansion { self.document(text)? } else { text.clone() };
+                format!("<<< {}", quote(text.trim_end_matches('\n')))
+            }
+            other @ ast::IoRedirect::File(..) => other.to_string(),
+        })
     }
 
     /// Follows the programs that only start another one, and notes any other.
@@ -265,7 +301,18 @@ impl Shell {
         }
         match words.iter().map(String::as_str).collect::<Vec<_>>()[..] {
             [] | ["declare" | "local" | "readonly", ..] => {}
-            ["export", ref names @ ..] => self.exported.extend(names.iter().map(|name| (*name).to_owned())),
+            ["export", ref names @ ..] => {
+                for word in names {
+                    // `export "$KEY"=…` assigns only once it is expanded.
+                    let (name, value) = word.split_once('=').map_or((*word, None), |(name, value)| (name, Some(value)));
+                    if let Some(value) = value {
+                        self.assign(name.to_owned(), value.to_owned());
+                    }
+                    self.exported.insert(name.to_owned());
+                }
+            }
+            [name, ..] if self.functions.contains_key(name) => self.call_function(words, &own)?,
+            [_, ..] if self.is_users && self.steer(&words) => {}
             ["unset", ref names @ ..] => names.iter().for_each(|name| {
                 self.exported.remove(*name);
                 match self.is_users && self.doubts == 0 {
@@ -297,7 +344,17 @@ impl Shell {
                 let variables: IndexMap<String, String> =
                     exported.map(|(name, value)| (name.clone(), value.clone())).chain(own).collect();
                 self.spend(variables.iter().map(|(name, value)| name.len() + value.len() + 64).sum())?;
-                self.calls.push(Call { words, variables, is_sure: self.doubts == 0, writes: false });
+                let is_sure = self.doubts == 0;
+                let line = String::new();
+                self.calls.push(Call {
+                    words,
+                    variables,
+                    is_sure,
+                    writes: false,
+                    line,
+                    is_piped: false,
+                    may_fail: false,
+                });
             }
         }
         Ok(())
@@ -339,12 +396,40 @@ mod tests {
             ("Z=us-east5-b U=a_b_c", "${Z%-*} ${Z%%-*} ${Z#*-} ${Z##*-} ${U//_/-} ${U/_/} ${Z?}"),
             ("A=\"k='1 2' \\\nb=\\$x\"; E=", "$A \"\\\"\\a\" x\\\ny ${E:-\"d e\"} \\$E"),
             ("T=b; case $T in a) R=1;; b|c) R=2;; *) R=3;; esac; (R=4); R+=5", "$R"),
+            (
+                "A=(a 'b c' $(echo d e)); A+=(f); E=()",
+                "\"${A[@]}\" x\"${A[@]}\"y ${A[@]} \"${A[*]}\" ${A[1]} ${#A[@]} \"${E[@]}\"",
+            ),
+            (
+                "E=; S=Ab/; : \"${E:=5}\"",
+                "$E ${S,,} ${S^^} ${S%/} ${S:1:1} ${S:+x$S} ${#S} $(basename a/b) $(dirname a/b)",
+            ),
+            ("N=3; M=N", "$((N * 2 + 7 / 2 - $N % 2)) $(( (N + 1) ** 2 )) $((N > 2 ? 1 : 0))"),
             ("A=0; export A=1 B=\"$A 2\"; eval \"C='$B'\"", "\"$C\""),
         ] {
             let script = format!("{setup}\nprintf '%s\\0' {arguments}");
             let printed = std::process::Command::new("bash").env_clear().args(["-c", &script]).output().unwrap().stdout;
             let printed = String::from_utf8(printed).unwrap();
             assert_eq!(words(&script)[2..], printed.split_terminator('\0').collect::<Vec<_>>(), "{script}");
+        }
+    }
+
+    #[test]
+    fn a_users_script_takes_the_way_that_bash_takes() {
+        for script in [
+            "A=x; if [ $A == y ]; then echo 1; elif [[ $A == x* && -n $A ]]; then echo 2; else echo 3; fi",
+            "if [ -z \"$U\" ]; then U=own; fi; echo $U; [ -n \"$V\" ] && echo no; [ 2 -gt 10 ] || echo yes",
+            "for a in \"$@\"; do echo no; done; for a in 1 '2 3' 4; do [ \"$a\" = 4 ] && break; echo \"$a\"; done",
+            "L=0; f() { local L=$1; shift; echo $L $# \"$@\"; return; echo no; }; f a b c; echo $L",
+            "if [ ! -f /no/such ]; then echo fresh; fi; if false; then echo no; fi; ! true || echo yes; exit; echo no",
+            "for ((i = 0; i < 1; i++)); do :; done; for n in $(seq 2 3) {5..6}; do echo $n; done",
+        ] {
+            let printed = std::process::Command::new("bash").env_clear().args(["-c", script]).output().unwrap().stdout;
+            let mut shell = Shell::of_user();
+            shell.read(script).unwrap();
+            let lines: String = shell.calls.iter().map(|call| call.words[1..].join(" ") + "\n").collect();
+            assert_eq!(lines, String::from_utf8(printed).unwrap(), "{script}");
+            assert!(shell.calls.iter().all(|call| call.is_sure), "{script}");
         }
     }
 

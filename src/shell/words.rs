@@ -1,7 +1,7 @@
 //! Expansion, quote removal and field splitting of one word.
 
 use brush_parser::ParserOptions;
-use brush_parser::word::{self, Parameter, ParameterExpr, ParameterTestType, SubstringMatchKind, WordPiece};
+use brush_parser::word::{self, Parameter, ParameterExpr, WordPiece};
 use globset::{GlobBuilder, GlobMatcher};
 
 use super::Shell;
@@ -50,43 +50,141 @@ pub(super) fn pattern(text: &str) -> Option<GlobMatcher> {
     Some(glob.ok().filter(|_| !has_hole(text))?.compile_matcher())
 }
 
-/// Text, and whether it is split at white space.
-type Part = (String, bool);
+/// A range of more numbers is not known.
+const LONGEST_RANGE: i64 = 1000;
 
-impl Shell {
-    pub(super) fn value(&self, name: &str) -> String {
-        self.variables.get(name).cloned().unwrap_or_else(|| hole(if self.is_users { name } else { "" }))
+enum Part {
+    Quoted(String),
+    /// Written without quotes, so it may be a pattern.
+    Bare(String),
+    /// Expanded without quotes, so it is also split at white space.
+    Split(String),
+    /// Between the words of `"$@"` or of an array.
+    Break,
+}
+
+/// One argument.
+#[derive(Default)]
+pub(super) struct Field {
+    pub text: String,
+    /// As bash would read it back.
+    pub written: String,
+    pub is_pattern: bool,
+}
+
+impl Field {
+    pub fn plain(text: &str) -> Self {
+        Self { text: text.to_owned(), written: quote(text), is_pattern: false }
     }
 
+    /// `wild` has the positions of the characters that no quotes cover.
+    fn new(text: String, wild: &[usize]) -> Self {
+        // A setting such as `files=gs://b/*` matches no file here, and bash passes it on as it is.
+        if wild.is_empty() || text.contains("://") || text.contains('=') {
+            return Self::plain(&text);
+        }
+        let mut written = String::new();
+        let mut start = 0;
+        for end in wild.iter().copied().chain([text.len()]) {
+            if start < end {
+                written += &quote(&text[start..end]);
+            }
+            written += text.get(end..=end).unwrap_or("");
+            start = end + 1;
+        }
+        Self { text, written, is_pattern: true }
+    }
+}
+
+fn range(first: &str, last: &str) -> Option<Vec<String>> {
+    let number = |text: &str| text.parse::<i64>().ok().filter(|number| number.to_string() == text);
+    let first = number(first)?;
+    let last = number(last)?;
+    (first <= last && last.checked_sub(first)? < LONGEST_RANGE)
+        .then(|| (first..=last).map(|own| own.to_string()).collect())
+}
+
+/// The words that a plain word with one pair of braces stands for, as `a{1,2}` or `{1..3}` do.
+fn braces(word: &str) -> Option<Vec<String>> {
+    let (before, rest) = word.split_once('{')?;
+    let (inner, after) = rest.split_once('}')?;
+    if inner.contains('{') || after.contains('{') {
+        return None;
+    }
+    let middles = match inner.split_once("..") {
+        Some((first, last)) => range(first, last)?,
+        None if inner.contains(',') => inner.split(',').map(str::to_owned).collect(),
+        None => return None,
+    };
+    Some(middles.iter().map(|middle| format!("{before}{middle}{after}")).collect())
+}
+
+fn is_plain(word: &str) -> bool {
+    !word.contains(['$', '`', '\\', '"', '\'', '~'])
+}
+
+impl Shell {
     /// A word where nothing is split, as in an assignment.
     pub fn text(&mut self, word: &str) -> Result<String> {
-        Ok(self.parts(word)?.into_iter().map(|(text, _)| text).collect())
+        let mut text = String::new();
+        for part in self.parts(word)? {
+            match part {
+                Part::Quoted(own) | Part::Bare(own) | Part::Split(own) => text += &own,
+                Part::Break => text.push(' '),
+            }
+        }
+        Ok(text)
+    }
+
+    /// The text of a here-document whose end has no quotes.
+    pub(super) fn document(&mut self, text: &str) -> Result<String> {
+        self.text(&format!("\"{}\"", text.replace('"', "\\\"")))
     }
 
     /// The arguments that a word becomes.
     pub(super) fn fields(&mut self, word: &str) -> Result<Vec<String>> {
-        let (mut fields, mut open) = (Vec::new(), None::<String>);
-        for (text, is_split) in self.parts(word)? {
-            if !is_split {
-                open.get_or_insert_default().push_str(&text);
-                continue;
-            }
-            for character in text.chars() {
-                match character {
-                    ' ' | '\t' | '\n' => fields.extend(open.take()),
-                    _ => open.get_or_insert_default().push(character),
+        Ok(self.split(word)?.into_iter().map(|field| field.text).collect())
+    }
+
+    pub(super) fn split(&mut self, word: &str) -> Result<Vec<Field>> {
+        if is_plain(word)
+            && let Some(words) = braces(word)
+        {
+            return Ok(words.iter().map(|word| Field::plain(word)).collect());
+        }
+        let mut fields = Vec::new();
+        let mut open: Option<(String, Vec<usize>)> = None;
+        let mut close = |open: &mut Option<(String, Vec<usize>)>| {
+            fields.extend(open.take().map(|(text, wild)| Field::new(text, &wild)));
+        };
+        for part in self.parts(word)? {
+            match &part {
+                Part::Break => close(&mut open),
+                Part::Quoted(text) => open.get_or_insert_default().0.push_str(text),
+                Part::Bare(text) | Part::Split(text) => {
+                    for character in text.chars() {
+                        if matches!((&part, character), (Part::Split(_), ' ' | '\t' | '\n')) {
+                            close(&mut open);
+                            continue;
+                        }
+                        let (field, wild) = open.get_or_insert_default();
+                        if matches!(character, '*' | '?') {
+                            wild.push(field.len());
+                        }
+                        field.push(character);
+                    }
                 }
             }
         }
-        fields.extend(open);
+        close(&mut open);
         Ok(fields)
     }
 
     fn parts(&mut self, word: &str) -> Result<Vec<Part>> {
         let mut parts = Vec::new();
         // Most words are plain, and the parser is slow to find that out.
-        if !word.contains(['$', '`', '\\', '"', '\'', '~']) {
-            return Ok(vec![(word.to_owned(), false)]);
+        if is_plain(word) {
+            return Ok(vec![Part::Bare(word.to_owned())]);
         }
         for piece in word::parse(word, &ParserOptions::default())? {
             self.piece(&piece.piece, false, &mut parts)?;
@@ -94,32 +192,61 @@ impl Shell {
         Ok(parts)
     }
 
+    /// The words that a piece stands for between double quotes, if it is `$@` or an array.
+    fn list_in(&self, piece: &WordPiece) -> Option<Vec<String>> {
+        let WordPiece::ParameterExpansion(ParameterExpr::Parameter { parameter, indirect: false }) = piece else {
+            return None;
+        };
+        self.words_of(parameter).filter(|(_, are_joined)| !are_joined).map(|(words, _)| words)
+    }
+
     fn piece(&mut self, piece: &WordPiece, is_quoted: bool, parts: &mut Vec<Part>) -> Result<()> {
+        if is_quoted && let Some(words) = self.list_in(piece) {
+            for (position, word) in words.into_iter().enumerate() {
+                self.spend(word.len() + 1)?;
+                if position > 0 {
+                    parts.push(Part::Break);
+                }
+                parts.push(Part::Quoted(word));
+            }
+            return Ok(());
+        }
+        let expanded = if is_quoted { Part::Quoted } else { Part::Split };
         let part = match piece {
-            WordPiece::Text(text) if is_quoted => (text.replace("\\\n", ""), false),
-            WordPiece::Text(text) | WordPiece::SingleQuotedText(text) => (text.clone(), false),
-            WordPiece::AnsiCQuotedText(text) if !text.contains('\\') => (text.clone(), false),
+            WordPiece::Text(text) if is_quoted => Part::Quoted(text.replace("\\\n", "")),
+            WordPiece::Text(text) => Part::Bare(text.clone()),
+            WordPiece::SingleQuotedText(text) => Part::Quoted(text.clone()),
+            WordPiece::AnsiCQuotedText(text) if !text.contains('\\') => Part::Quoted(text.clone()),
             WordPiece::EscapeSequence(text) if text == "\\\n" => return Ok(()),
-            WordPiece::EscapeSequence(text) => (text[1..].to_owned(), false),
+            WordPiece::EscapeSequence(text) => Part::Quoted(text[1..].to_owned()),
             WordPiece::DoubleQuotedSequence(inner) | WordPiece::GettextDoubleQuotedSequence(inner) => {
-                parts.push((String::new(), false));
+                // An empty array gives no word, not even an empty one.
+                if !matches!(&inner[..], [only] if self.list_in(&only.piece).is_some()) {
+                    parts.push(Part::Quoted(String::new()));
+                }
                 return inner.iter().try_for_each(|inner| self.piece(&inner.piece, true, parts));
             }
             WordPiece::ParameterExpansion(expression) => {
                 let is_quoted_default = matches!(
                     expression,
                     ParameterExpr::UseDefaultValues { parameter: Parameter::Named(name), default_value: Some(default), .. }
-                        if self.value(name).is_empty() && default.starts_with(['"', '\''])
+                        if [String::new(), hole(name)].contains(&self.value(name)) && default.starts_with(['"', '\''])
                 );
-                (self.parameter(expression)?.unwrap_or_else(|| hole("")), !is_quoted && !is_quoted_default)
+                let text = self.parameter(expression)?.unwrap_or_else(|| hole(""));
+                if is_quoted_default { Part::Quoted(text) } else { expanded(text) }
             }
-            WordPiece::TildeExpansion(word::TildeExpr::Home) => (self.value("HOME"), false),
+            WordPiece::TildeExpansion(word::TildeExpr::Home) => Part::Quoted(self.value("HOME")),
             WordPiece::CommandSubstitution(script) | WordPiece::BackquotedCommandSubstitution(script) => {
-                (self.output_of(script)?.unwrap_or_else(|| hole("")), !is_quoted)
+                expanded(self.output_of(script)?.unwrap_or_else(|| hole("")))
             }
-            _ => (hole(""), false),
+            WordPiece::ArithmeticExpression(sum) => {
+                Part::Quoted(self.arithmetic(&sum.value)?.map_or_else(|| hole(""), |number| number.to_string()))
+            }
+            _ => Part::Quoted(hole("")),
         };
-        self.spend(part.0.len())?;
+        if let Part::Quoted(text) | Part::Bare(text) | Part::Split(text) = &part {
+            self.spend(text.len())?;
+        }
         parts.push(part);
         Ok(())
     }
@@ -130,77 +257,22 @@ impl Shell {
         let read = self.apart(|shell| shell.read(script));
         let calls = std::mem::replace(&mut self.calls, earlier);
         let [call] = &calls[..] else { return read.map(|()| None) };
+        let is_path = |path: &str| !has_hole(path) && path.contains('/') && !path.ends_with('/');
         Ok(match call.words.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+            _ if !call.is_sure && self.doubts == 0 => None,
             ["date", ..] => Some(hole(if self.is_users { DATE } else { "" })),
             ["whoami"] => Some(self.value("USER")),
+            ["pwd"] => Some(self.value("PWD")),
+            ["echo", ref words @ ..] if !words.iter().any(|word| word.starts_with('-')) => Some(words.join(" ")),
+            ["basename", path] if is_path(path) => path.rsplit('/').next().map(str::to_owned),
+            ["dirname", path] if is_path(path) => path.rsplit_once('/').map(|(folder, _)| folder.to_owned()),
+            ["seq", last] => range("1", last).map(|numbers| numbers.join("\n")),
+            ["seq", first, last] => range(first, last).map(|numbers| numbers.join("\n")),
             ["printf", "%s", text] => Some(text.to_owned()),
             ["printf", format, text] => format
                 .strip_prefix("%.")
                 .and_then(|rest| rest.strip_suffix('s')?.parse().ok())
                 .map(|most| if has_hole(text) { text.to_owned() } else { text.chars().take(most).collect() }),
-            _ => None,
-        })
-    }
-
-    /// `None` for what is not known.
-    fn parameter(&mut self, expression: &ParameterExpr) -> Result<Option<String>> {
-        use ParameterExpr as E;
-        if let E::UseDefaultValues { parameter: Parameter::Positional(_), default_value: Some(default), .. } =
-            expression
-            && self.is_users
-            && self.doubts == 0
-        {
-            return self.text(default).map(Some);
-        }
-        let (E::Parameter { parameter: Parameter::Named(name), indirect: false }
-        | E::IndicateErrorIfNullOrUnset { parameter: Parameter::Named(name), indirect: false, .. }
-        | E::UseDefaultValues { parameter: Parameter::Named(name), indirect: false, .. }
-        | E::RemoveSmallestSuffixPattern { parameter: Parameter::Named(name), indirect: false, .. }
-        | E::RemoveLargestSuffixPattern { parameter: Parameter::Named(name), indirect: false, .. }
-        | E::RemoveSmallestPrefixPattern { parameter: Parameter::Named(name), indirect: false, .. }
-        | E::RemoveLargestPrefixPattern { parameter: Parameter::Named(name), indirect: false, .. }
-        | E::ReplaceSubstring { parameter: Parameter::Named(name), indirect: false, .. }) = expression
-        else {
-            return Ok(None);
-        };
-        let value = self.value(name);
-        let cuts: Vec<usize> = value.char_indices().map(|(at, _)| at).chain([value.len()]).collect();
-        let is_users = self.is_users;
-        let mut matcher =
-            |written: &Option<String>| self.text(written.as_deref().unwrap_or("")).map(|text| pattern(&text));
-        Ok(match expression {
-            E::UseDefaultValues { test_type: ParameterTestType::UnsetOrNull, default_value, .. }
-                if value.is_empty() || (is_users && value == hole(name)) =>
-            {
-                Some(self.text(default_value.as_deref().unwrap_or(""))?)
-            }
-            E::Parameter { .. } | E::IndicateErrorIfNullOrUnset { .. } | E::UseDefaultValues { .. } => Some(value),
-            _ if value == hole("USER") => Some(value),
-            _ if has_hole(&value) || value.len() > 4096 => None,
-            E::RemoveSmallestSuffixPattern { pattern, .. } | E::RemoveLargestSuffixPattern { pattern, .. } => {
-                matcher(pattern)?.map(|pattern| {
-                    let mut found = cuts.iter().filter(|cut| pattern.is_match(&value[**cut..]));
-                    let is_largest = matches!(expression, E::RemoveLargestSuffixPattern { .. });
-                    value[..*if is_largest { found.next() } else { found.next_back() }.unwrap_or(&value.len())]
-                        .to_owned()
-                })
-            }
-            E::RemoveSmallestPrefixPattern { pattern, .. } | E::RemoveLargestPrefixPattern { pattern, .. } => {
-                matcher(pattern)?.map(|pattern| {
-                    let mut found = cuts.iter().filter(|cut| pattern.is_match(&value[..**cut]));
-                    let is_largest = matches!(expression, E::RemoveLargestPrefixPattern { .. });
-                    value[*if is_largest { found.next_back() } else { found.next() }.unwrap_or(&0)..].to_owned()
-                })
-            }
-            E::ReplaceSubstring { pattern, replacement, match_kind, .. } => {
-                let (old, new) = (self.text(pattern)?, self.text(replacement.as_deref().unwrap_or(""))?);
-                match match_kind {
-                    _ if old.is_empty() || has_hole(&old) || old.contains(['*', '?', '[']) || new.len() > 4096 => None,
-                    SubstringMatchKind::Anywhere => Some(value.replace(&old, &new)),
-                    SubstringMatchKind::FirstOccurrence => Some(value.replacen(&old, &new, 1)),
-                    _ => None,
-                }
-            }
             _ => None,
         })
     }

@@ -465,6 +465,10 @@ fn capacity(item: Item<'_>) -> Option<Capacity> {
             Some((name.value, slices.number(1..=10_000)?))
         };
         return match reader.one_of(&["reservation", "reservations"], true)? {
+            ("reservation", names) if names.is_list() => {
+                let help = "for several, give the slices of each: `{ reservations = { first = 1, second = 1 } }`";
+                names.fail(error!("`reservation` is one name").help(help))
+            }
             ("reservation", name) => {
                 word(name, RESERVATION_MARKS, "projects/other/reservations/name").map(Capacity::Reservation)
             }

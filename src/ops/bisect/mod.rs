@@ -9,6 +9,7 @@ mod search;
 mod suspects;
 
 use std::collections::{BTreeSet, HashMap};
+use std::ops::Range;
 
 use probe::Prober;
 pub use remedy::Remedy;
@@ -57,6 +58,7 @@ pub struct Found {
 }
 
 pub struct Cause {
+    suspects: Range<usize>,
     pub last_good: String,
     pub first_bad: String,
     /// What lies between the two, and could not be tried.
@@ -116,7 +118,8 @@ pub fn bisect(session: &Session<'_>, options: &load::Options<'_>, request: Reque
         probes: Vec::new(),
     };
     search.require_ends(run, request.good)?;
-    let (causes, mended) = search.find_causes()?;
+    let (mut causes, mut mended) = search.find_causes()?;
+    search.release_needless(&mut causes, &mut mended)?;
     let remedies = remedy::of(&suspects, &search.settled, &mended);
     Ok(Found { run: run.clone(), suspects: count, causes, remedies, probes: search.probes })
 }
@@ -228,6 +231,26 @@ impl Search<'_> {
         }
     }
 
+    /// A mixture can fail in a way that the bad lock does not. What was held back for that can move after all.
+    fn release_needless(&mut self, causes: &mut Vec<Cause>, mended: &mut Lock) -> Result<()> {
+        for position in (0..causes.len().saturating_sub(1)).rev() {
+            let mut positions = self.positions(self.count());
+            let mut held = self.held.clone();
+            for number in causes[position].suspects.clone() {
+                positions[number] = Position::Bad;
+                held.remove(&number);
+            }
+            let what = format!("the remedy, without holding {}", causes[position].last_good);
+            if let Tried { verdict: Verdict::Good, lock: Some(lock) } = self.try_positions(what, &positions, &held)? {
+                causes.remove(position);
+                self.settled = positions;
+                self.held = held;
+                *mended = lock;
+            }
+        }
+        Ok(())
+    }
+
     /// Holds what lies in a boundary at its last good position.
     fn settle(&mut self, boundary: &Boundary) -> Result<Cause> {
         let suspects = self.suspects;
@@ -265,6 +288,7 @@ impl Search<'_> {
             moved_with.extend(changes.map(|change| change.to_string()));
         }
         Ok(Cause {
+            suspects: boundary.good..boundary.bad,
             last_good: suspects.describe(suspect, &steps[found.good]),
             first_bad: suspects.describe(suspect, &steps[found.bad]),
             untried,

@@ -36,8 +36,8 @@ impl Verdict {
 impl Display for Verdict {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.write_str(self.word())?;
-        match self.cause().and_then(|cause| cause.lines().next()) {
-            Some(cause) => write!(formatter, ": {}", text::shorten(cause, LONGEST_CAUSE)),
+        match self.cause().and_then(|cause| cause.lines().next_back()) {
+            Some(cause) => write!(formatter, ": {}", text::shorten(cause.trim(), LONGEST_CAUSE)),
             None => Ok(()),
         }
     }
