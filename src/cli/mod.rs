@@ -89,7 +89,7 @@ enum Command {
     Apply(apply::Arguments),
     /// Find what would doom a run, with no credentials
     Check(check::Arguments),
-    /// Print the objects of runs, or the requests that create resources, with no credentials
+    /// Print the objects or programs of runs, or the requests that create resources, with no credentials
     Render(render::Arguments),
     /// Say how each run's last attempt stands
     #[command(mut_arg("targets", |targets| targets.help("[default: every run]")))]

@@ -39,8 +39,10 @@ fn amount(spec: &ClusterSpec, accelerator: &Accelerator, hosts: usize) -> String
 pub fn describe(project: &Project<'_>, id: &NodeId) -> Result<Option<String>> {
     let spec = project.manifest.cluster(id)?;
     let Some(accelerator) = spec.scheduling.accelerator.as_deref() else { return Ok(None) };
-    if spec.tpu_vm().is_some() && tpu_vm::are_running(project, id)? {
-        let amount = amount(spec, accelerator, spec.host_count() as usize);
+    if spec.tpu_vm().is_some()
+        && let running @ 1.. = tpu_vm::count_running(project, id)?
+    {
+        let amount = amount(spec, accelerator, running);
         return Ok(Some(format!("{id} is billing for {amount} with or without a run; `mxb destroy {id}` ends that")));
     }
     if spec.gke.as_ref().is_none_or(|gke| gke.identity.existing) {

@@ -25,6 +25,7 @@ pub fn without_interpreter(words: &[String]) -> Vec<String> {
         ("python", [script, rest @ ..]) if script.ends_with("xpk/main.py") => ("xpk".to_owned(), rest),
         ("uv", [pip, rest @ ..]) if pip == "pip" => (pip.clone(), rest),
         ("pip" | "xpk" | "gcluster", rest) => (name(&words[0]).replace("pip3", "pip"), rest),
+        (_, rest) if words[0] == hole("GCLUSTER") => ("gcluster".to_owned(), rest),
         (_, rest) => (words[0].clone(), rest),
     };
     [&[program], rest].concat()

@@ -320,6 +320,7 @@ impl Importer<'_> {
             let number = shell::fill(value, str::to_owned);
             if shell::is_hole(value)
                 && number.parse::<u32>().is_ok()
+                && command.contains(&format!("{name}="))
                 && !before.values().any(|other| other.contains(&*value))
             {
                 self.draft.describe(name, Some(&format!("It stands for ${number}")));

@@ -108,7 +108,7 @@ pub fn pieces(path: &Path, text: &str) -> Vec<(usize, Piece)> {
             pieces.push((next, Piece::Prose(bare.to_owned())));
             continue;
         }
-        let rest = lines[next..].iter().take(LONGEST_COMMAND).take_while(|line| fence(line).is_none());
+        let rest = lines[next..].iter().take(LONGEST_COMMAND).take_while(|line| !has_fences || fence(line).is_none());
         let rest = rest.map(|line| line.trim_start().strip_prefix("> ").filter(|_| prompted.is_some()).unwrap_or(line));
         match command(prompted.unwrap_or(bare), rest) {
             Some((command, more)) => {

@@ -4,10 +4,11 @@ use super::lock;
 use crate::apply::{self, Goal, Outcome, Request};
 use crate::check::trace::{self, Passed};
 use crate::check::{self, Finding};
-use crate::error::{Class, Error, Result};
+use crate::error::{Class, Context, Error, Result};
 use crate::manifest::{Kind, Manifest, NodeId, Selection};
 use crate::project::{Project, Workspace};
 use crate::report::Reporter;
+use crate::run::backend::ssh;
 use crate::run::job::Job;
 use crate::{error, plan};
 
@@ -82,7 +83,11 @@ pub fn check(workspace: &Workspace<'_>, targets: &[String], options: &Options) -
     }
     let runs: Vec<&NodeId> = selection.nodes.iter().filter(|id| id.kind == Kind::Run).collect();
     for id in &runs {
-        Job::of(manifest, id)?.require_project_name()?;
+        let job = Job::of(manifest, id)?;
+        job.require_project_name()?;
+        if job.is_on_hosts() {
+            ssh::require_startable(&job).context(|| id)?;
+        }
     }
     manifest.refuse_tokens(&selection.nodes)?;
     plan::require_fit(&project, &selection.nodes)?;

@@ -3,14 +3,16 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use pep440_rs::{Version, VersionSpecifier};
+use pep508_rs::VersionOrUrl;
 
 use super::Wheels;
 use super::inputs::Inputs;
 use super::locate::best;
+use super::ranges::extra_names;
 use super::target::{Target, nightly_date};
 use crate::error::Result;
 use crate::error::place::Placed;
-use crate::lockfile::Package;
+use crate::lockfile::{LockedWheels, Package};
 use crate::manifest::spec::{PinnedVersion, WheelsSpec};
 use crate::names::requirement::Requirement;
 
@@ -72,6 +74,24 @@ impl Mixture {
 }
 
 impl Wheels<'_> {
+    /// The packages whose version in `other` is outside a range that the package `name` declares here.
+    pub fn ruled_out_by(&self, name: &str, other: &LockedWheels) -> Result<Vec<String>> {
+        let Some(package) = self.locked.package(name) else { return Ok(Vec::new()) };
+        let target = Target::new(&self.locked.python, self.locked.platform, self.spec.glibc)?;
+        let extras = extra_names(&package.extras);
+        let mut names = Vec::new();
+        for need in self.metadata(package)?.requirements() {
+            let version = other.package(need.name.as_ref()).and_then(|theirs| theirs.version.parse().ok());
+            if let (Some(VersionOrUrl::VersionSpecifier(range)), Some(version)) = (&need.version_or_url, version)
+                && need.evaluate_markers(&target.markers, &extras)
+                && !range.contains(&version)
+            {
+                names.push(need.name.to_string());
+            }
+        }
+        Ok(names)
+    }
+
     /// The releases that suit the target and lie between two, in order from the first.
     pub fn releases_between(&self, name: &str, from: &Release, to: &Release) -> Result<Vec<Release>> {
         let target = Target::new(&self.locked.python, self.locked.platform, self.spec.glibc)?;

@@ -10,6 +10,7 @@ use crate::error;
 use crate::error::Result;
 use crate::manifest::spec::{Check, Cluster, DataOrigin, Demand, OutputsPlace, Product, Program, RunSpec};
 use crate::manifest::{Manifest, NodeId};
+use crate::maxtext::settings::OUTPUT_DIRECTORY;
 use crate::output::Location;
 
 const STAGED: &str = ".inputs";
@@ -200,4 +201,23 @@ pub fn require(job: &Job<'_>) -> Result<()> {
         (None, _) => return Ok(()),
     };
     Err(error!("{cause}, and `{}` keeps no outputs", **cluster).at(&cluster.place).help(help(cluster)))
+}
+
+/// The run with its references filled in: by `settings` in `maxtext` tables, which can read a bucket, and else by `paths`.
+pub fn with_reads(spec: &RunSpec, paths: &[String], settings: &[String]) -> RunSpec {
+    let mut filled = spec.with_values(paths);
+    for (call, own) in filled.maxtext_mut().zip(spec.with_values(settings).maxtext()) {
+        call.settings.clone_from(&own.settings);
+    }
+    filled
+}
+
+/// Has each `maxtext` table write to a bucket itself, unless it names a folder. Returns whether any does.
+pub fn write_directly(spec: &mut RunSpec, bucket: &Location) -> bool {
+    let mut is_direct = false;
+    for call in spec.maxtext_mut().filter(|call| !call.settings.contains_key(OUTPUT_DIRECTORY)) {
+        call.settings.insert(OUTPUT_DIRECTORY.to_owned(), bucket.to_string());
+        is_direct = true;
+    }
+    is_direct
 }

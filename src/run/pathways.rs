@@ -141,13 +141,17 @@ pub fn unused_entries(manifest: &Manifest, lock: &Lock) -> Vec<String> {
     lock.pathways.keys().filter(|entry| !used.contains(*entry)).cloned().collect()
 }
 
-/// Each as a pod names it, by its digest.
-pub fn servers(lock: &Lock, job: &Job<'_>, pathways: &Pathways) -> Result<Servers<String>> {
+/// Each as a pod names it, by its digest. `render` goes on without a registry, and then shows the tags.
+pub fn servers(project: &Project<'_>, job: &Job<'_>, pathways: &Pathways) -> Result<Servers<String>> {
+    let lock = &project.lock;
     let pin = |reference: &Reference| {
         let digest = match entry_of(reference) {
             Some(entry) => lock.pathways.get(&entry).map(Digest::to_string),
             None => reference.digest().map(str::to_owned),
         };
+        if digest.is_none() && project.unusable.contains_key(job.id) {
+            return Ok(reference.to_string());
+        }
         let digest = digest.ok_or_else(|| error!("{reference} is not locked").help("run `mxb lock`"))?;
         Ok::<_, error::Error>(format!("{}/{}@{digest}", reference.registry(), reference.repository()))
     };
@@ -158,7 +162,7 @@ pub fn servers(lock: &Lock, job: &Job<'_>, pathways: &Pathways) -> Result<Server
 
 pub fn add_to_key(fields: &mut Fields, project: &Project<'_>, job: &Job<'_>, known: &mut Known<'_>) -> Result<()> {
     let Some(pathways) = job.pathways() else { return Ok(()) };
-    let servers = servers(&project.lock, job, pathways)?;
+    let servers = servers(project, job, pathways)?;
     for (label, image) in ["server", "proxy", "colocated-python"].into_iter().zip(servers.each()) {
         fields.set_some(format!("pathways.{label}"), image.rsplit('@').next());
     }

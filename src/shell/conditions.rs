@@ -69,11 +69,16 @@ impl Shell {
             }
             ExtendedTestExpr::BinaryTest(operator, left, right) => {
                 let is_pattern = !right.value.contains(['"', '\'']) && right.value.contains(['*', '?', '[']);
-                let left = self.text(&left.value)?;
+                let written = &left.value;
+                let left = self.text(written)?;
                 let right = self.text(&right.value)?;
                 match operator.to_string().as_str() {
                     operator @ ("==" | "!=") if is_pattern && !has_hole(&left) => {
                         words::pattern(&right).map(|pattern| pattern.is_match(&left) == (operator == "=="))
+                    }
+                    operator @ ("==" | "!=") if is_pattern && fatal.is_none() => {
+                        self.assumptions.push(format!("{written} is taken not to match {right}"));
+                        Some(operator == "!=")
                     }
                     operator => self.binary(&left, operator, &right, fatal),
                 }

@@ -9,6 +9,10 @@ use crate::error::Result;
 /// Matching a pattern against each end of a longer value would take too long.
 const LONGEST_CUT: usize = 4096;
 
+fn is_absent(pattern: &Option<String>) -> bool {
+    pattern.as_deref().is_none_or(str::is_empty)
+}
+
 impl Shell {
     pub(super) fn value(&self, name: &str) -> String {
         if let Some(value) = self.variables.get(name).or_else(|| self.arrays.get(name)?.first()) {
@@ -82,8 +86,8 @@ impl Shell {
         | E::UseAlternativeValue { parameter, indirect: false, .. }
         | E::ParameterLength { parameter, indirect: false }
         | E::Substring { parameter, indirect: false, .. }
-        | E::UppercasePattern { parameter, indirect: false, pattern: None }
-        | E::LowercasePattern { parameter, indirect: false, pattern: None }
+        | E::UppercasePattern { parameter, indirect: false, .. }
+        | E::LowercasePattern { parameter, indirect: false, .. }
         | E::RemoveSmallestSuffixPattern { parameter, indirect: false, .. }
         | E::RemoveLargestSuffixPattern { parameter, indirect: false, .. }
         | E::RemoveSmallestPrefixPattern { parameter, indirect: false, .. }
@@ -135,8 +139,8 @@ impl Shell {
             |written: &Option<String>| self.text(written.as_deref().unwrap_or("")).map(|text| pattern(&text));
         Ok(match expression {
             E::ParameterLength { .. } => Some(value.chars().count().to_string()),
-            E::UppercasePattern { .. } => Some(value.to_uppercase()),
-            E::LowercasePattern { .. } => Some(value.to_lowercase()),
+            E::UppercasePattern { pattern, .. } if is_absent(pattern) => Some(value.to_uppercase()),
+            E::LowercasePattern { pattern, .. } if is_absent(pattern) => Some(value.to_lowercase()),
             E::Substring { offset, length, .. } => {
                 let mut count = |written: &str| {
                     Ok::<_, crate::error::Error>(

@@ -1,6 +1,8 @@
 //! Preflight checks, the upgrade preview, and compiling ahead of time.
 
 mod layouts;
+mod trace;
+mod wholeness;
 
 use crate::support::git::Repository;
 use crate::support::{Project, Wheel, maxtext};

@@ -1,5 +1,8 @@
 //! `mxb import`, on inputs that are written for these tests. `tests/real/survey_imports.py` takes the published ones.
 
+mod scripts;
+mod workloads;
+
 use serde_json::{Value, json};
 
 use crate::support::git::Repository;
@@ -210,11 +213,11 @@ fn no_token_is_written_and_each_unknown_part_gets_its_own_var() {
     assert!(!format!("{ran:?}").contains("leak"), "{ran:?}");
     assert_eq!(manifest["run"]["a"]["secrets"].as_object().unwrap().len(), 4, "{manifest}");
     let expected = json!({
-        "steps": "${{ vars.value-1 }}", "seed": "${{ vars.value-2 }}", "bos": 100_000, "dataset_path": "/home/${{ vars.user-folder }}/data",
+        "steps": 2, "seed": "${{ vars.value-1 }}", "bos": 100_000, "dataset_path": "/home/${{ vars.user }}/data",
     });
     assert_eq!(manifest["run"]["b"]["maxtext"], expected);
     assert!(manifest["run"]["c"]["command"].as_str().unwrap().ends_with("parse.py log"));
-    ran.says(&["run.sh:3: not imported: source flags.sh", "`steps=…`"]);
+    ran.says(&["run.sh:3: not imported: source flags.sh", "`seed=…`"]);
 }
 
 #[test]
@@ -228,12 +231,12 @@ fn arguments_dates_loops_unset_and_exit_give_no_wrong_value() {
     );
     let (_, ran, manifest) = import(&[("run.sh", &script)], "run.sh");
     let job = json!({
-        "model": "${{ vars.value-1 }}", "size": 1, "steps": 100, "seed": "${{ vars.seed }}", "data": "gs://b/${{ vars.value-2 }}",
-        "base_output_directory": "gs://b/o",
+        "model": "${{ vars.argument-2 }}", "size": 1, "steps": 100, "seed": "${{ vars.seed }}", "data": "gs://b/${{ vars.date }}",
+        "base_output_directory": "gs://b/o-${{ vars.date }}",
     });
     assert_eq!(manifest["run"]["job"]["maxtext"], job);
-    assert_eq!(manifest["run"]["b"]["maxtext"]["rate"], "${{ vars.lr }}");
-    assert_eq!(manifest["run"].as_object().unwrap().len(), 2);
+    assert_eq!(["b", "b-2"].map(|name| manifest["run"][name]["maxtext"]["rate"].clone()), [1, 2]);
+    assert_eq!(manifest["run"].as_object().unwrap().len(), 3);
     assert_eq!(ran.stderr.matches("only running this would give").count(), 1, "{}", ran.stderr);
     ran.says(&["run.sh:8: not imported: after `exit`"]);
 }

@@ -2,6 +2,7 @@
 
 mod apt;
 mod backends;
+mod bisect;
 mod bundles;
 mod bytecode;
 mod check;

@@ -20,10 +20,15 @@ import json, os, sys
 if os.path.basename(sys.argv[0]).startswith("python"):
     open(os.environ["RECORD"], "a").write(json.dumps([sys.argv[1:], dict(os.environ)]) + "\\n")
 """
-TOOLS = "python python3 pip uv gcloud gsutil huggingface-cli hf bash git wget curl cp mv rm mkdir tee sleep".split()
+TOOLS = [
+    *"python python3 pip uv gcloud gsutil gcsfuse fusermount huggingface-cli hf".split(),
+    *"bash git wget curl cp mv rm mkdir tee sleep".split(),
+]
 SAMPLES = {
     "zone": "us-east5-b",
+    "location": "us-east5-b",
     "region": "us-east5",
+    "topology": "2x4",
     "image": "example.invalid/p/i",
     "type": "v6e-8",
     "accelerator": "v6e-8",
@@ -33,6 +38,7 @@ SAMPLES = {
     "scratch": "gs://bucket",
     "dir": "gs://bucket",
     "directory": "gs://bucket",
+    "output-path": "gs://bucket",
     "date": "date",
 }
 # What a shell gives every program, and the flags, whose spacing differs.

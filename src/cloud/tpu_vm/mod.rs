@@ -174,8 +174,13 @@ pub fn fate(project: &Project<'_>, id: &NodeId) -> Result<Fate> {
     })
 }
 
-/// Whether any of a cluster's TPU VMs is running, and so billing.
-pub fn are_running(project: &Project<'_>, id: &NodeId) -> Result<bool> {
+/// How many of a cluster's TPU VMs are running, and so billing.
+pub fn count_running(project: &Project<'_>, id: &NodeId) -> Result<usize> {
     let view = View::new(project);
-    Ok(Fleet::of(&view, id)?.hosts()?.iter().any(|host| host.is_running))
+    let fleet = Fleet::of(&view, id)?;
+    let mut count = 0;
+    for slice in 0..fleet.slices {
+        count += fleet.hosts_of(slice)?.iter().filter(|host| host.is_running).count();
+    }
+    Ok(count)
 }

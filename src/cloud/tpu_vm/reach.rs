@@ -56,43 +56,43 @@ impl Fleet<'_> {
     /// In the order of their slices, up to the first slice that lacks one.
     pub(super) fn hosts(&self) -> Result<Vec<Host>> {
         let mut hosts = Vec::new();
-        if self.vm.is_queued {
-            for (slice, node) in (0..).zip(self.nodes()?) {
-                for (worker, endpoint) in items(&node["networkEndpoints"]).iter().enumerate() {
-                    hosts.push(Host {
-                        name: format!("{}-w-{worker}", self.slice_name(slice)),
-                        identity: format!("{} {} {worker}", node["id"], node["createTime"]),
-                        is_running: node["state"] == "READY",
-                        external_address: endpoint["accessConfig"]["externalIp"].as_str().map(str::to_owned),
-                        origin: Origin::Node { slice, worker },
-                    });
-                }
-                if hosts.len() < self.hosts_through(slice) {
-                    break;
-                }
-            }
-            return Ok(hosts);
-        }
         for slice in 0..self.slices {
-            for instance in self.members(slice)? {
-                let access = &instance["networkInterfaces"][0]["accessConfigs"][0];
-                hosts.push(Host {
-                    name: word(&instance["name"]).to_owned(),
-                    identity: format!("{} {}", instance["id"], instance["creationTimestamp"]),
-                    is_running: instance["status"] == "RUNNING",
-                    external_address: access["natIP"].as_str().map(str::to_owned),
-                    origin: Origin::Instance,
-                });
-            }
-            if hosts.len() < self.hosts_through(slice) {
+            let own = self.hosts_of(slice)?;
+            let is_whole = own.len() >= self.accelerator.hosts as usize;
+            hosts.extend(own);
+            if !is_whole {
                 break;
             }
         }
         Ok(hosts)
     }
 
-    fn hosts_through(&self, slice: u32) -> usize {
-        ((slice + 1) * self.accelerator.hosts) as usize
+    pub(super) fn hosts_of(&self, slice: u32) -> Result<Vec<Host>> {
+        let mut hosts = Vec::new();
+        if self.vm.is_queued {
+            let node = self.view.get(Api::Tpu, &self.node_path(slice))?.unwrap_or_default();
+            for (worker, endpoint) in items(&node["networkEndpoints"]).iter().enumerate() {
+                hosts.push(Host {
+                    name: format!("{}-w-{worker}", self.slice_name(slice)),
+                    identity: format!("{} {} {worker}", node["id"], node["createTime"]),
+                    is_running: node["state"] == "READY",
+                    external_address: endpoint["accessConfig"]["externalIp"].as_str().map(str::to_owned),
+                    origin: Origin::Node { slice, worker },
+                });
+            }
+            return Ok(hosts);
+        }
+        for instance in self.members(slice)? {
+            let access = &instance["networkInterfaces"][0]["accessConfigs"][0];
+            hosts.push(Host {
+                name: word(&instance["name"]).to_owned(),
+                identity: format!("{} {}", instance["id"], instance["creationTimestamp"]),
+                is_running: instance["status"] == "RUNNING",
+                external_address: access["natIP"].as_str().map(str::to_owned),
+                origin: Origin::Instance,
+            });
+        }
+        Ok(hosts)
     }
 
     /// What a host has told Google of itself as it started.

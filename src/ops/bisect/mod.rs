@@ -1,8 +1,10 @@
 //! `mxb bisect`: finds what has broken a run between two locks.
 //!
-//! The suspects move from their good side to their bad one in order, until the run fails. The one that did it is
-//! narrowed to a version, and held there. If the run still fails with all the others moved, the search goes on.
+//! The suspects move from their good side to their bad one in order, until the run fails. The one that did it is held
+//! back. If the run still fails with all the others moved, the search goes on. At the end, each that is held moves as
+//! far as it can in the bad lock, which gives its pin.
 
+mod order;
 mod probe;
 mod remedy;
 mod search;
@@ -15,7 +17,7 @@ use probe::Prober;
 pub use remedy::Remedy;
 pub use search::Verdict;
 use search::{Boundary, most_probes, narrow};
-use suspects::{Position, Suspects};
+use suspects::{Position, Suspects, What};
 
 use super::diff::Comparison;
 use super::variants::{self, Choice};
@@ -29,9 +31,10 @@ use crate::manifest::{Kind, NodeId};
 use crate::plan::Step;
 use crate::project::{Project, Workspace};
 use crate::session::Session;
+use crate::system::process;
 use crate::text;
 
-/// Both ends, and the last one, which has the remedy.
+/// Both ends, and the bad lock with the cause held back.
 const FIXED_PROBES: u32 = 3;
 
 pub struct Request<'a> {
@@ -58,7 +61,6 @@ pub struct Found {
 }
 
 pub struct Cause {
-    suspects: Range<usize>,
     pub last_good: String,
     pub first_bad: String,
     /// What lies between the two, and could not be tried.
@@ -86,7 +88,7 @@ pub fn bisect(session: &Session<'_>, options: &load::Options<'_>, request: Reque
     let project =
         lock::refresh(&workspace, &nodes, true).map_err(|error| error.within("the bad lock is the project's own"))?;
     let good = Comparison { session, file: options.file, vars: options.vars }.lock(request.good)?;
-    let suspects = Suspects::new(&good, &project, &nodes);
+    let suspects = Suspects::new(&good, &project, &nodes)?;
     if !suspects.unsearched.is_empty() {
         let unsearched = text::list(&suspects.unsearched, 5);
         session.reporter.warn(format!("{unsearched} will stay as now, since the manifest no longer gives the old"));
@@ -118,8 +120,12 @@ pub fn bisect(session: &Session<'_>, options: &load::Options<'_>, request: Reque
         probes: Vec::new(),
     };
     search.require_ends(run, request.good)?;
-    let (mut causes, mut mended) = search.find_causes()?;
-    search.release_needless(&mut causes, &mut mended)?;
+    let mut causes = Vec::new();
+    for hold in search.find_holds()? {
+        causes.extend(search.narrow_hold(hold)?);
+    }
+    let mended =
+        search.try_moved(count)?.lock.ok_or_else(|| error!("the lock that has passed cannot be made again"))?;
     let remedies = remedy::of(&suspects, &search.settled, &mended);
     Ok(Found { run: run.clone(), suspects: count, causes, remedies, probes: search.probes })
 }
@@ -160,35 +166,59 @@ impl Search<'_> {
     fn try_moved(&mut self, moved: usize) -> Result<Tried> {
         let what = match moved {
             0 => "the good lock".to_owned(),
-            _ if moved == self.count() && self.held.is_empty() => "the bad lock".to_owned(),
-            _ if moved == self.count() => "the bad lock, without the causes so far".to_owned(),
-            _ => format!("{moved} of {} moved", self.count()),
+            _ if moved < self.count() => format!("{moved} of {} moved", self.count()),
+            _ if self.held.is_empty() => "the bad lock".to_owned(),
+            _ => {
+                let held = self.held.iter().map(|number| self.describe(*number, &self.settled[*number]));
+                format!("the bad lock with {}", text::list(&held.collect::<Vec<_>>(), 3))
+            }
         };
-        self.try_positions(what, &self.positions(moved), &self.held.clone())
+        let positions = self.positions(moved);
+        // One that the resolver kept back would move with a later one, which would get the blame.
+        if moved < self.count()
+            && let Ok(lock) = self.lock_of(&positions, &(0..moved).collect())
+        {
+            return self.try_lock(what, lock);
+        }
+        self.try_positions(what, &positions, &self.held.clone())
+    }
+
+    fn describe(&self, number: usize, position: &Position) -> String {
+        self.suspects.describe(&self.suspects.all[number], position)
+    }
+
+    fn lock_of(&self, positions: &[Position], fixed: &BTreeSet<usize>) -> Result<Lock> {
+        let (lock, mixtures) = self.suspects.mix(positions, fixed);
+        let mut project = Project::new(self.suspects.project.workspace, lock);
+        if positions.iter().any(|position| *position != Position::Bad) {
+            crate::lock::mix(&mut project, self.nodes, &mixtures)?;
+        }
+        Ok(project.lock)
     }
 
     fn try_positions(&mut self, what: String, positions: &[Position], fixed: &BTreeSet<usize>) -> Result<Tried> {
-        let bad = self.suspects.project;
-        let (lock, mixtures) = self.suspects.mix(positions, fixed);
-        let mut project = Project::new(bad.workspace, lock);
-        if positions.iter().any(|position| *position != Position::Bad)
-            && let Err(error) = crate::lock::mix(&mut project, self.nodes, &mixtures)
-        {
-            crate::system::process::check_interrupt()?;
-            let verdict = Verdict::Skipped(format!("it cannot be locked: {error}"));
-            bad.session.reporter.status("Skipped", format!("{what}, which cannot be locked"));
-            return Ok(Tried { verdict, lock: None });
+        match self.lock_of(positions, fixed) {
+            Ok(lock) => self.try_lock(what, lock),
+            Err(error) => {
+                process::check_interrupt()?;
+                self.prober.session.reporter.status("Skipped", format!("{what}, which cannot be locked"));
+                Ok(Tried { verdict: Verdict::Skipped(format!("it cannot be locked: {error}")), lock: None })
+            }
         }
-        let digest = Digest::of(serde_json::to_vec(&project.lock)?);
+    }
+
+    fn try_lock(&mut self, what: String, lock: Lock) -> Result<Tried> {
+        let reporter = self.prober.session.reporter;
+        let digest = Digest::of(serde_json::to_vec(&lock)?);
         if !self.verdicts.contains_key(&digest) {
             let number = self.probes.len() + 1;
-            bad.session.reporter.status("Probing", format!("{number}: {what}"));
-            let verdict = self.prober.probe(&project.lock, digest)?;
-            bad.session.reporter.status("Probed", format!("{number}: {verdict}"));
+            reporter.status("Probing", format!("{number}: {what}"));
+            let verdict = self.prober.probe(&lock, digest)?;
+            reporter.status("Probed", format!("{number}: {verdict}"));
             self.probes.push(Probe { what, verdict: verdict.clone() });
             self.verdicts.insert(digest, verdict);
         }
-        Ok(Tried { verdict: self.verdicts[&digest].clone(), lock: Some(project.lock) })
+        Ok(Tried { verdict: self.verdicts[&digest].clone(), lock: Some(lock) })
     }
 
     fn require_ends(&mut self, run: &NodeId, good: &str) -> Result<()> {
@@ -212,88 +242,72 @@ impl Search<'_> {
         }
     }
 
-    /// The causes, and the lock that is nearest to the bad one and passes.
-    fn find_causes(&mut self) -> Result<(Vec<Cause>, Lock)> {
-        let mut causes = Vec::new();
-        loop {
-            let all_moved = self.try_moved(self.count())?;
-            match (all_moved.verdict, all_moved.lock) {
-                (Verdict::Good, Some(lock)) => return Ok((causes, lock)),
-                (Verdict::Bad(cause) | Verdict::Skipped(cause), _) if self.settled.len() == self.count() => {
-                    let help = "its verdict seems to vary; bisect again with --rerun";
-                    return Err(error!("a lock that has passed no longer does: {cause}").help(help));
-                }
-                _ => {}
+    /// Holds suspects back until the run passes with all the others moved. The last of each range is the one that made
+    /// it fail, and those before it could not be tried without it.
+    fn find_holds(&mut self) -> Result<Vec<Range<usize>>> {
+        let mut holds = Vec::new();
+        while let Some(cause) = self.try_moved(self.count())?.verdict.cause() {
+            if self.settled.len() == self.count() {
+                let help = "its verdict seems to vary; bisect again with --rerun";
+                return Err(error!("versions that have passed no longer do: {cause}").help(help));
             }
             let open = Boundary { good: self.settled.len(), bad: self.count() };
-            let boundary = narrow(open, |moved| Ok(self.try_moved(moved)?.verdict))?;
-            causes.push(self.settle(&boundary)?);
+            let Boundary { good, bad } = narrow(open, |moved| Ok(self.try_moved(moved)?.verdict))?;
+            self.settled = self.positions(good);
+            self.settled.truncate(bad);
+            self.held.extend(good..bad);
+            holds.push(good..bad);
         }
+        self.settled = self.positions(self.count());
+        Ok(holds)
     }
 
-    /// A mixture can fail in a way that the bad lock does not. What was held back for that can move after all.
-    fn release_needless(&mut self, causes: &mut Vec<Cause>, mended: &mut Lock) -> Result<()> {
-        for position in (0..causes.len().saturating_sub(1)).rev() {
-            let mut positions = self.positions(self.count());
-            let mut held = self.held.clone();
-            for number in causes[position].suspects.clone() {
-                positions[number] = Position::Bad;
-                held.remove(&number);
-            }
-            let what = format!("the remedy, without holding {}", causes[position].last_good);
-            if let Tried { verdict: Verdict::Good, lock: Some(lock) } = self.try_positions(what, &positions, &held)? {
-                causes.remove(position);
-                self.settled = positions;
-                self.held = held;
-                *mended = lock;
-            }
+    /// Moves what is held as far as the run passes. Absent if that is all the way: only a mixture had failed with it.
+    fn narrow_hold(&mut self, hold: Range<usize>) -> Result<Option<Cause>> {
+        let number = hold.end - 1;
+        let suspect = &self.suspects.all[number];
+        let mut released = self.settled.clone();
+        released[hold.clone()].fill(Position::Bad);
+        let others: BTreeSet<usize> = self.held.iter().copied().filter(|other| !hold.contains(other)).collect();
+        let at_bad_end = self.try_positions(self.describe(number, &Position::Bad), &released, &others)?;
+        if at_bad_end.verdict == Verdict::Good {
+            self.settled = released;
+            self.held = others;
+            return Ok(None);
         }
-        Ok(())
-    }
 
-    /// Holds what lies in a boundary at its last good position.
-    fn settle(&mut self, boundary: &Boundary) -> Result<Cause> {
-        let suspects = self.suspects;
-        let number = boundary.bad - 1;
-        let suspect = &suspects.all[number];
-        let others = &suspects.all[boundary.good..number];
-        let steps = if others.is_empty() { suspects.steps(suspect)? } else { vec![Position::Good, Position::Bad] };
+        let steps = if hold.len() == 1 { self.suspects.steps(suspect)? } else { vec![Position::Good, Position::Bad] };
         let last = steps.len() - 1;
         if last > 1 {
-            let [old, new] = [0, last].map(|step| suspects.describe(suspect, &steps[step]));
+            let [old, new] = [0, last].map(|step| self.describe(number, &steps[step]));
             let probes = text::count(most_probes(last) as usize, "more probe");
             let message = format!("from {old} to {new}: {} between, so at most {probes}", last - 1);
-            suspects.project.session.reporter.status("Bisecting", message);
+            self.prober.session.reporter.status("Bisecting", message);
         }
-        let mut tried = HashMap::from([(0, self.try_moved(boundary.good)?), (last, self.try_moved(boundary.bad)?)]);
-        let mut fixed = self.held.clone();
-        fixed.insert(number);
+        let mut tried = HashMap::from([(0, self.try_moved(self.count())?), (last, at_bad_end)]);
         let found = narrow(Boundary { good: 0, bad: last }, |step| {
-            let mut positions = self.positions(boundary.good);
+            let mut positions = self.settled.clone();
             positions[number] = steps[step].clone();
-            let result = self.try_positions(suspects.describe(suspect, &steps[step]), &positions, &fixed)?;
+            let result = self.try_positions(self.describe(number, &steps[step]), &positions, &self.held.clone())?;
             Ok(tried.entry(step).or_insert(result).verdict.clone())
         })?;
-
-        self.settled = self.positions(boundary.good);
-        self.settled.truncate(boundary.bad);
         self.settled[number] = steps[found.good].clone();
-        self.held.extend(boundary.good..boundary.bad);
-        let mut untried: Vec<String> = others.iter().map(|other| suspects.describe(other, &Position::Bad)).collect();
-        untried.extend(steps[found.good + 1..found.bad].iter().map(|step| suspects.describe(suspect, step)));
-        let (good, bad) = (&tried[&found.good], &tried[&found.bad]);
+
+        let mut untried: Vec<String> = (hold.start..number).map(|other| self.describe(other, &Position::Bad)).collect();
+        untried.extend(steps[found.good + 1..found.bad].iter().map(|step| self.describe(number, step)));
+        let good = &tried[&found.good];
+        let bad = &tried[&found.bad];
         let mut moved_with = Vec::new();
-        if let (Some(old), Some(new), suspects::What::Packages(names)) = (&good.lock, &bad.lock, &suspect.what) {
+        if let (Some(old), Some(new), What::Packages(names)) = (&good.lock, &bad.lock, &suspect.what) {
             let changes = diff::changes(old, new).into_iter().filter(|change| !names.contains(&change.name));
             moved_with.extend(changes.map(|change| change.to_string()));
         }
-        Ok(Cause {
-            suspects: boundary.good..boundary.bad,
-            last_good: suspects.describe(suspect, &steps[found.good]),
-            first_bad: suspects.describe(suspect, &steps[found.bad]),
+        Ok(Some(Cause {
+            last_good: self.describe(number, &steps[found.good]),
+            first_bad: self.describe(number, &steps[found.bad]),
             untried,
             moved_with,
             failure: bad.verdict.cause().unwrap_or_default().to_owned(),
-        })
+        }))
     }
 }

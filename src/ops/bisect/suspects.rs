@@ -2,14 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use indexmap::IndexSet;
-
+use super::order;
 use crate::error::Result;
 use crate::lockfile::{Lock, LockedWheels, Package};
 use crate::manifest::spec::Origin;
 use crate::manifest::{Kind, NodeId};
 use crate::project::Project;
-use crate::python::{Mixture, Release};
+use crate::python::{Mixture, Release, Wheels};
 
 const SHORT_COMMIT: usize = 12;
 
@@ -42,24 +41,24 @@ pub struct Suspects<'a> {
     pub good: &'a Lock,
     /// It has the bad lock.
     pub project: &'a Project<'a>,
-    /// What others depend on comes first.
+    /// In the order in which they move.
     pub all: Vec<Suspect>,
     /// The nodes that have moved because the manifest has. The good lock's cannot be had from it.
     pub unsearched: Vec<String>,
 }
 
 impl<'a> Suspects<'a> {
-    pub fn new(good: &'a Lock, project: &'a Project<'a>, nodes: &[NodeId]) -> Self {
+    pub fn new(good: &'a Lock, project: &'a Project<'a>, nodes: &[NodeId]) -> Result<Self> {
         let mut this = Self { good, project, all: Vec::new(), unsearched: Vec::new() };
         for kind in [Kind::Image, Kind::Wheels, Kind::Source, Kind::Data] {
             for id in nodes.iter().filter(|id| id.kind == kind) {
-                this.add(id);
+                this.add(id)?;
             }
         }
-        this
+        Ok(this)
     }
 
-    fn add(&mut self, id: &NodeId) {
+    fn add(&mut self, id: &NodeId) -> Result<()> {
         let (good, bad) = (self.good, &self.project.lock);
         let name = id.name.as_str();
         // Whether it has moved, whether the manifest asks for the same, and what it is.
@@ -93,9 +92,10 @@ impl<'a> Suspects<'a> {
         } else if has_moved {
             self.unsearched.push(id.to_string());
         }
+        Ok(())
     }
 
-    fn add_wheels(&mut self, id: &NodeId, good: &LockedWheels, bad: &LockedWheels) {
+    fn add_wheels(&mut self, id: &NodeId, good: &LockedWheels, bad: &LockedWheels) -> Result<()> {
         let minor = |wheels: &LockedWheels| wheels.python.rsplit_once('.').map(|(minor, _)| minor.to_owned());
         let is_same_kind = minor(good) == minor(bad) && good.system.is_some() == bad.system.is_some();
         if !is_same_kind {
@@ -104,7 +104,7 @@ impl<'a> Suspects<'a> {
             self.all.push(Suspect { node: id.clone(), what: What::Interpreter });
         }
         let mut groups: Vec<Vec<String>> = Vec::new();
-        for new in dependencies_first(bad) {
+        for new in order::dependents_first(bad) {
             let Some(old) = good.package(&new.name) else { continue };
             if (&old.version, &old.commit, &old.url) == (&new.version, &new.commit, &new.url) {
                 continue;
@@ -121,10 +121,13 @@ impl<'a> Suspects<'a> {
                 None => groups.push(vec![new.name.clone()]),
             }
         }
-        for mut names in groups {
+        let project = self.project;
+        let good = Wheels::new(project.python, self.good, id)?;
+        for mut names in order::by_ranges(&groups, &good, &project.wheels(id)?, &project.session.http.pool)? {
             names.sort();
             self.all.push(Suspect { node: id.clone(), what: What::Packages(names) });
         }
+        Ok(())
     }
 
     fn side(&self, position: &Position) -> &Lock {
@@ -285,27 +288,4 @@ fn moves_with(one: (&Package, &Package), other: (&Package, &Package)) -> bool {
     }
     let is_namesake = one.0.name.starts_with(&other.0.name) || other.0.name.starts_with(&one.0.name);
     is_namesake && one.0.version == other.0.version && one.1.version == other.1.version
-}
-
-/// A new version then never needs one that comes later.
-fn dependencies_first(wheels: &LockedWheels) -> Vec<&Package> {
-    fn visit<'a>(
-        wheels: &'a LockedWheels,
-        package: &'a Package,
-        seen: &mut IndexSet<&'a str>,
-        order: &mut Vec<&'a Package>,
-    ) {
-        if seen.insert(&package.name) {
-            for needed in package.dependencies.iter().filter_map(|name| wheels.package(name)) {
-                visit(wheels, needed, seen, order);
-            }
-            order.push(package);
-        }
-    }
-    let mut seen = IndexSet::new();
-    let mut order = Vec::new();
-    for package in &wheels.packages {
-        visit(wheels, package, &mut seen, &mut order);
-    }
-    order
 }

@@ -225,7 +225,7 @@ fn owned_by(owner: &Value) -> Value {
 /// The job's image, by digest. A headless job has only those of its servers.
 fn image_of(project: &Project<'_>, job: &Job<'_>, known: &Known<'_>) -> Result<String> {
     match job.pathways() {
-        Some(spec) if spec.headless => Ok(run::pathways::servers(&project.lock, job, spec)?.proxy),
+        Some(spec) if spec.headless => Ok(run::pathways::servers(project, job, spec)?.proxy),
         _ => pinned(project, job.image()?, known),
     }
 }
@@ -287,7 +287,7 @@ impl<'a> Draft<'a> {
 
     fn pathways(&self) -> Result<Option<Shape<'a>>> {
         let Some(spec) = self.job.pathways() else { return Ok(None) };
-        let mut images = run::pathways::servers(&self.project.lock, self.job, spec)?;
+        let mut images = run::pathways::servers(self.project, self.job, spec)?;
         if let Some(Sidecar::Image(image)) = &spec.colocated_python {
             images.sidecar = Some(pinned(self.project, image, self.known)?);
         }

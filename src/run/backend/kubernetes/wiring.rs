@@ -141,10 +141,7 @@ impl Wiring {
             settings.push(if is_in_bucket { location.to_string() } else { at.clone() });
             paths.push(at);
         }
-        self.spec = job.spec.with_values(&paths);
-        for (call, filled) in self.spec.maxtext_mut().zip(job.spec.with_values(&settings).maxtext()) {
-            call.settings.clone_from(&filled.settings);
-        }
+        self.spec = cluster_outputs::with_reads(job.spec, &paths, &settings);
     }
 
     fn give_output(&mut self, job: &Job<'_>, site: &mut Site, output: Option<&Location>) {
@@ -159,10 +156,7 @@ impl Wiring {
         if (is_looked_into && !site.has_fuse) || job.variable(&variable_of(OUTPUT_DIRECTORY)).is_some() {
             return;
         }
-        for call in self.spec.maxtext_mut().filter(|call| !call.settings.contains_key(OUTPUT_DIRECTORY)) {
-            call.settings.insert(OUTPUT_DIRECTORY.to_owned(), location.to_string());
-            self.is_direct = true;
-        }
+        self.is_direct = cluster_outputs::write_directly(&mut self.spec, location);
     }
 
     /// Points the `maxtext` tables of the steps at the positions `users` to the project's compilation cache.

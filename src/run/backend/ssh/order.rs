@@ -131,10 +131,7 @@ impl Plan<'_> {
             paths.push(path);
             settings.push(setting);
         }
-        let mut spec = job.spec.with_values(&paths);
-        for (call, filled) in spec.maxtext_mut().zip(job.spec.with_values(&settings).maxtext()) {
-            call.settings.clone_from(&filled.settings);
-        }
+        let spec = cluster_outputs::with_reads(job.spec, &paths, &settings);
 
         let output = self.output.and_then(|location| folders.path_of(location));
         let output = output.unwrap_or_else(|| format!("{}/output", folders.scratch));
@@ -149,10 +146,7 @@ impl Plan<'_> {
         if (is_looked_into && job.hosts() == 1) || job.variable(&variable_of(OUTPUT_DIRECTORY)).is_some() {
             return wired;
         }
-        for call in wired.spec.maxtext_mut().filter(|call| !call.settings.contains_key(OUTPUT_DIRECTORY)) {
-            call.settings.insert(OUTPUT_DIRECTORY.to_owned(), location.to_string());
-            wired.is_direct = true;
-        }
+        wired.is_direct = cluster_outputs::write_directly(&mut wired.spec, location);
         wired
     }
 

@@ -1,0 +1,56 @@
+//! Scripts that start MaxText themselves, or on TPU VMs.
+
+use serde_json::json;
+
+use super::import;
+
+#[test]
+fn a_chain_of_calls_becomes_a_pipeline_with_the_commands_between() {
+    let script = r#"#!/bin/bash
+set -ex
+id=${1:-$(date +%F)}
+if [ -z "$OUT" ]; then export OUT=gs://b/$id; fi
+pip install -q safetensors==0.7.0
+gcloud storage cp -r gs://b/raw/* /tmp/raw || true
+COMMON=(model_name=tiny "prompt=I love <start_of_image>")
+JAX_PLATFORMS=cpu python3 -m maxtext.checkpoint_conversion.to_maxtext model_name=tiny --lazy=true > convert.log
+for batch in 1 $((2 * 2)); do
+  python3 -m maxtext.trainers.post_train.sft.train_sft "${CONFIGS:-$PWD/src/maxtext/configs}"//base.yml \
+    "${COMMON[@]}" per_device_batch_size=$batch load_parameters_path=${OUT%/}/0/items | tee log
+done
+if grep -q nan log; then python3 -m maxtext.inference.decode steps=0; fi
+"#;
+    let (project, ran, manifest) = import(&[("run.sh", script)], "run.sh");
+    let runs = &manifest["run"];
+    assert_eq!(runs.as_object().unwrap().keys().collect::<Vec<_>>(), ["to-maxtext", "train-sft", "train-sft-2"]);
+    assert_eq!(
+        runs["to-maxtext"]["command"],
+        "{ env -u JAX_PLATFORMS gcloud storage cp -r 'gs://b/raw/*' /tmp/raw || true; } &&\n\
+         JAX_PLATFORMS=cpu python3 -m maxtext.checkpoint_conversion.to_maxtext model_name=tiny --lazy=true > convert.log"
+    );
+    assert_eq!(runs["train-sft-2"]["needs"], json!(["run.train-sft"]));
+    // The module's own config is another.
+    assert_eq!(runs["train-sft-2"]["config"], "src/maxtext/configs/base.yml");
+    let settings = json!({
+        "model_name": "tiny", "prompt": "I love <start_of_image>", "per_device_batch_size": 4,
+        "load_parameters_path": "gs://b/${{ vars.date }}/0/items",
+    });
+    assert_eq!(runs["train-sft-2"]["maxtext"], settings);
+    assert_eq!(manifest["wheels"]["host"]["requirements"][1], "safetensors==0.7.0");
+    ran.says(&["$OUT is taken to be empty", "decode steps=0, whose condition only running would settle"]);
+    let rendered = project.mxb("render --var date=today").ok().json();
+    assert_eq!(rendered[2]["steps"][0]["settings"][3], "load_parameters_path=gs://b/today/0/items");
+}
+
+#[test]
+fn commands_for_tpu_vms_become_runs_on_hosts() {
+    let ssh = "gcloud alpha compute tpus tpu-vm ssh vm --zone us-east5-b --worker=all --odd --command 'python3 -m MaxText.train steps=2'";
+    let (_, ran, manifest) = import(&[("run.sh", ssh)], "run.sh");
+    assert_eq!([&manifest["cluster"]["vm"]["kind"], &manifest["run"]["job"]["cluster"]], ["ssh", "vm"]);
+    ran.says(&["list every worker of vm", "the option --odd"]);
+
+    let create = "gcloud compute tpus queued-resources create q --node-id vm --project p --zone us-east5-b --accelerator-type v5litepod-16 --spot";
+    let (project, _, manifest) = import(&[("run.sh", &format!("{create}\n{ssh}"))], "run.sh");
+    assert_eq!([&manifest["cluster"]["q"]["capacity"], &manifest["run"]["job"]["cluster"]], ["spot", "q"]);
+    project.mxb("render --offline cluster.q").ok().prints(&["queuedResources"]);
+}
