@@ -159,7 +159,9 @@ impl<'a> Config<'a> {
             .map(|model| join(&own, &model))
             .any(|path| installed.has(&path) || self::on_host(job, &path).is_some());
         this.is_whole &= read.is_some() && !has_own_model;
-        if read.is_none() && (is_hidden || in_image.is_some() || on_host.is_some()) && call.entry.is_trainer() {
+        let may_exist = is_hidden || in_image.is_some() || on_host.is_some();
+        // An open call has a warning of its own.
+        if read.is_none() && may_exist && call.entry.is_trainer() && !call.is_open {
             let error =
                 error!("its mesh and batch are not checked, because mxb cannot read this config or its parents");
             let help = "put the config beside the manifest, or into a source that the image copies";

@@ -46,9 +46,11 @@ pub fn run(environment: &Environment, arguments: &[String], log: &Path) -> Resul
     }
     let output = files::create(log, false)?;
     command.stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output);
-    let running = Running::start_group(&mut command);
-    let status =
-        running.map_err(|error| if isolate::was_denied(&error) { error.help(isolate::HELP) } else { error })?.wait()?;
+    let status = match Running::start_group(&mut command) {
+        Ok(mut running) => running.wait()?,
+        Err(error) if isolate::was_denied(&error) => return Err(error.help(format!("it {}", isolate::NEEDS))),
+        Err(error) => return Err(error),
+    };
     process::check_interrupt()?;
     Ok(status)
 }

@@ -4,11 +4,10 @@ use std::collections::HashSet;
 
 use indexmap::IndexMap;
 
-use super::draft::{self, Draft, Table, inline, scalar, set, string};
+use super::draft::{self, Draft, Table, inline, list, scalar, set, string};
 use super::hardware::Asked;
 use super::options::Options;
-use super::volumes::Mount;
-use super::workload::Workload;
+use super::volumes::{Mount, Source, Volume};
 use super::{Fate, Importer};
 use crate::shell::{has_hole, hole};
 
@@ -211,6 +210,14 @@ pub fn capacity(options: &mut Options) -> Option<String> {
     Some(inline([("reservations", inline(shares.iter().map(|(name, slices)| (name.as_str(), slices.clone()))))]))
 }
 
+/// What a workload says of its cluster.
+pub struct Wanted<'a> {
+    pub cluster: Option<&'a str>,
+    pub project: Option<&'a str>,
+    pub zone: Option<&'a str>,
+    pub accelerator: Option<&'a str>,
+}
+
 impl Cloud {
     /// The node of a resource, which is added if it is new.
     pub fn node(&mut self, kind: &'static str, name: &str, fallback: &str) -> (String, &mut Table) {
@@ -266,6 +273,35 @@ impl Cloud {
         set(table, [("read-only", is_read_only.then(|| scalar("true")))]);
     }
 
+    pub fn mount(&mut self, volume: Volume, project: Option<&str>) -> Mount {
+        let read_only = volume.is_read_only.then(|| scalar("true"));
+        let mut keys = Vec::new();
+        match &volume.source {
+            Source::Claim(claim) => {
+                keys.push(("claim", string(claim)));
+                keys.extend(read_only.map(|value| ("read-only", value)));
+            }
+            Source::Bucket { name, options } => {
+                let (node, table) = self.node_like("storage", name, &format!("{read_only:?} {options:?}"), "data");
+                let settings = [
+                    ("kind", Some(string("gcs"))),
+                    ("name", Some(string(name))),
+                    ("existing", Some(scalar("true"))),
+                    ("project", Some(string(project.unwrap_or(&hole("PROJECT_ID"))))),
+                    ("read-only", read_only),
+                    ("mount-options", (!options.is_empty()).then(|| list(options.iter().map(|own| string(own))))),
+                ];
+                set(table, settings);
+                if volume.sub_path.is_none() {
+                    return Mount { at: volume.at, value: string(&node) };
+                }
+                keys.push(("storage", string(&node)));
+            }
+        }
+        keys.extend(volume.sub_path.map(|path| ("sub-path", string(&path))));
+        Mount { at: volume.at, value: inline(keys) }
+    }
+
     /// What every workload from here on mounts.
     pub fn automatic(&self) -> Vec<Mount> {
         let names = self.attached.iter().filter(|(_, (_, is_automatic))| *is_automatic);
@@ -280,33 +316,33 @@ impl Cloud {
     }
 
     /// The node of a workload's cluster. Returns also whether that has the workload's accelerator.
-    pub fn cluster_of(&mut self, workload: &Workload) -> (String, bool) {
-        let name = workload.cluster.as_deref().unwrap_or("");
+    pub fn cluster_of(&mut self, wanted: &Wanted<'_>) -> (String, bool) {
+        let name = wanted.cluster.unwrap_or("");
         let known = self.nodes.get(&("cluster", name.to_owned(), String::new()));
-        let differs = |key: &str, own: &Option<String>| {
+        let differs = |key: &str, own: Option<&str>| {
             let theirs = known.and_then(|(_, table)| table.get(key)).filter(|theirs| !has_hole(theirs));
-            theirs.zip(own.as_deref()).is_some_and(|(theirs, own)| !has_hole(own) && !theirs.contains(own))
+            theirs.zip(own).is_some_and(|(theirs, own)| !has_hole(own) && !theirs.contains(own))
         };
-        let is_elsewhere = differs("project", &workload.project) || differs("zone", &workload.zone);
-        let traits = if is_elsewhere { format!("{:?} {:?}", workload.project, workload.zone) } else { String::new() };
+        let is_elsewhere = differs("project", wanted.project) || differs("zone", wanted.zone);
+        let traits = if is_elsewhere { format!("{:?} {:?}", wanted.project, wanted.zone) } else { String::new() };
         let node = self.node_like("cluster", name, &traits, "main").0;
         let is_first = self.used.insert(node.clone());
         let table = self.node_like("cluster", name, &traits, "main").1;
-        if !table.contains_key("kind") && workload.cluster.is_some() {
+        if !table.contains_key("kind") && wanted.cluster.is_some() {
             // Cluster Toolkit takes a region too.
-            let zone = workload.zone.clone().filter(|zone| has_hole(zone) || zone.matches('-').count() == 2);
+            let zone = wanted.zone.filter(|zone| has_hole(zone) || zone.matches('-').count() == 2);
             set(
                 table,
                 [
                     ("kind", Some(string("gke"))),
                     ("existing", Some(scalar("true"))),
-                    ("project", Some(string(&workload.project()))),
-                    ("zone", Some(string(&zone.unwrap_or_else(|| hole("ZONE"))))),
+                    ("project", Some(string(wanted.project.unwrap_or(&hole("PROJECT_ID"))))),
+                    ("zone", Some(string(zone.unwrap_or(&hole("ZONE"))))),
                 ],
             );
         }
         table.entry("kind".to_owned()).or_insert_with(|| string("kubernetes"));
-        let asked = workload.accelerator.as_deref().map(string);
+        let asked = wanted.accelerator.map(string);
         // A page that leaves the accelerator of a new cluster open means that of its workload.
         if is_first && table.get("accelerator").is_none_or(|own| has_hole(own)) {
             set(table, [("accelerator", asked.clone())]);

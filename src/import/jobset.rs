@@ -5,6 +5,7 @@
 use serde_json::{Value, json};
 
 use super::draft::{scalar, string};
+use super::fields::{take, take_if};
 use super::hardware::Asked;
 use super::workload::Workload;
 use super::{Fate, Importer, pod};
@@ -52,18 +53,6 @@ fn substitute(shell: &Shell, text: &str) -> String {
         }
     }
     done
-}
-
-/// Removes a value, so that what is left over can be noted.
-pub fn take(object: &mut Value, pointer: &str) -> Option<String> {
-    object.pointer_mut(pointer).map(Value::take).filter(|value| !value.is_null()).map(|value| display(&value))
-}
-
-/// Removes a value if it is the one that `mxb` gives.
-pub fn take_if(object: &mut Value, pointer: &str, own: &Value) {
-    if object.pointer(pointer) == Some(own) {
-        take(object, pointer);
-    }
 }
 
 pub fn read(importer: &mut Importer<'_>, shell: &Shell, text: &str) -> Result<()> {

@@ -6,6 +6,7 @@ mod cloud;
 mod direct;
 mod draft;
 mod environment;
+mod fields;
 mod hardware;
 mod image;
 mod jobset;

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::draft::{inline, key, list, scalar, string};
-use super::jobset::{take, take_if};
+use super::fields::{take, take_if};
 use super::volumes::{Source, Volume};
 use super::workload::Workload;
 use super::{Fate, Importer};

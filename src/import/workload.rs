@@ -2,6 +2,7 @@
 
 use indexmap::IndexMap;
 
+use super::cloud::Wanted;
 use super::draft::{self, Table, inline, key, list, scalar, set, string};
 use super::program::Program;
 use super::run_table::{self, name_unknowns};
@@ -134,7 +135,12 @@ impl Workload {
     }
 
     fn on_kubernetes(&self, importer: &mut Importer<'_>, name: &str) -> Table {
-        let (cluster, has_accelerator) = importer.cloud.cluster_of(self);
+        let (cluster, has_accelerator) = importer.cloud.cluster_of(&Wanted {
+            cluster: self.cluster.as_deref(),
+            project: self.project.as_deref(),
+            zone: self.zone.as_deref(),
+            accelerator: self.accelerator.as_deref(),
+        });
         let image = self.image_node(importer, name);
         let sidecar = self.sidecar.as_ref().map(|sidecar| {
             let node = importer.draft.free_name("image", "sidecar");

@@ -5,9 +5,13 @@ use std::process::{Command, Stdio};
 use crate::error::{Error, Result};
 use crate::system::process::Running;
 
-/// What to do when a process cannot start in one.
-pub const HELP: &str = "`network = false` needs network namespaces, which containers and some distributions deny; \
-    on Ubuntu, allow them with `sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0`, or else remove the setting";
+/// Why a process cannot start in one.
+pub const NEEDS: &str = "needs network namespaces, which containers and some distributions deny; \
+    on Ubuntu, allow them with `sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0`";
+
+pub fn help() -> String {
+    format!("`network = false` {NEEDS}, or else remove the setting")
+}
 
 /// Whether an isolated process failed to start because it could not be isolated.
 pub fn was_denied(error: &Error) -> bool {

@@ -101,7 +101,7 @@ fn calls_inside_commands_are_checked_as_far_as_they_are_certain() {
         ("A='steps=1 stpes=2'; export X=1 && TRAIN $A | tee log", "error unknown-key", "`stpes`"),
         ("bash -c 'M_STEPS=1 TRAIN steps=2'", "error variable-clash", ""),
         ("TRAIN steps=$N run_name=$(date) ici_tensor_parallelism=$T", "", ""),
-        ("TRAIN ici_fsdp_parallelism=3 $MORE", "", ""),
+        ("TRAIN ici_fsdp_parallelism=3 $MORE", "warning unchecked", ""),
         ("if [ -n \"$X\" ]; then TRAIN stpes=1; fi", "warning unknown-key", ""),
         ("TRAIN stpes=1 || true", "warning unknown-key", ""),
         ("pip install -U maxtext && TRAIN stpes=1", "warning unknown-key", ""),

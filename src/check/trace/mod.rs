@@ -101,7 +101,7 @@ pub fn run<'a>(project: &Project<'a>, runs: impl IntoIterator<Item = &'a NodeId>
                 judge(&mut report, subject, &answer.verdict);
                 fit::check(&mut report, subject, &answer.verdict, &verdicts, &mut folders);
                 if answer.verdict.failure.is_none() {
-                    passed.push(subject.passed(answer));
+                    passed.push(subject.passed(&answer.verdict, answer.is_cached));
                 }
             }
         }

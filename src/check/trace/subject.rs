@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 use indexmap::IndexMap;
 
 use super::Passed;
-use super::batch::Answer;
 use crate::check::calls::{Call, Entry};
 use crate::check::installed::{self, Installed, join};
 use crate::check::{config, mesh};
@@ -14,7 +13,7 @@ use crate::error::Result;
 use crate::manifest::NodeId;
 use crate::maxtext::layout;
 use crate::maxtext::settings::{HARDWARE, VARIABLE_PREFIX, key_of};
-use crate::maxtext::trace::{self, Depth, StandIn};
+use crate::maxtext::trace::{self, Depth, StandIn, Verdict};
 use crate::names::accelerator::{Accelerator, Hardware};
 use crate::project::Project;
 use crate::run::job::Job;
@@ -134,16 +133,16 @@ impl<'a> Subject<'a> {
         Ok(())
     }
 
-    pub fn passed(&self, answer: &Answer) -> Passed {
+    pub fn passed(&self, verdict: &Verdict, is_cached: bool) -> Passed {
         Passed {
             run: self.job.id.clone(),
             module: self.module.clone(),
             depth: self.depth,
             devices: self.stand_in.devices(),
             accelerator: self.accelerator.map(|accelerator| accelerator.device_type.clone()),
-            memory: answer.verdict.memory,
+            memory: verdict.memory,
             memory_limit: self.accelerator.and_then(Accelerator::hbm_bytes),
-            is_cached: answer.is_cached,
+            is_cached,
         }
     }
 }

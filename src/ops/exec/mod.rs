@@ -171,7 +171,7 @@ pub fn exec_isolated(words: &[String]) -> Result<Infallible> {
     let mut command = Command::new(program);
     isolate::without_network(command.args(arguments))?;
     let error = replace_process(&mut command);
-    Err(if isolate::was_denied(&error) { error.help(isolate::HELP) } else { error })
+    Err(if isolate::was_denied(&error) { error.help(isolate::help()) } else { error })
 }
 
 fn replace_process(command: &mut Command) -> Error {

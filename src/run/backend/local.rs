@@ -169,7 +169,7 @@ fn clear_fixed_outputs(project: &Project<'_>, job: &Job<'_>, record: &Record) ->
 fn explain_start(job: &Job<'_>, error: Error) -> Error {
     let error = error.at(&job.spec.steps[0].program.place);
     if !job.spec.network && isolate::was_denied(&error) {
-        return error.help(isolate::HELP);
+        return error.help(isolate::help());
     }
     error.or_help("a list is the program and its arguments; for a shell's syntax, give one string")
 }

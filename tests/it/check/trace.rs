@@ -10,16 +10,20 @@ const TRAINER: &str = "import os, socket\nopen(os.environ['CALLS'], 'a').write(f
 fn project(cluster: &Kubernetes, helper: &str) -> Project {
     let project = cluster.project("ada", "accelerator = 'v6e-4'\nmaxtext.steps = 1");
     let calls = project.path("calls");
-    project.edit("image.i = {", "wheels.w = { python = '3.12', requirements = ['maxtext', 'jax', 'libtpu', 'helper'] }\nimage.i = { wheels = 'w',");
+    project.edit(
+        "image.i = {",
+        "wheels.w = { python = '3.12', requirements = ['maxtext', 'jax', 'libtpu', 'aid'] }\nimage.i = { wheels = 'w',",
+    );
     project.edit("maxtext.steps = 1", &format!("maxtext.steps = 1\nenv.CALLS = '{}'", calls.display()));
     project.index.add(maxtext::wheel("1.0", |text| text.replace("print('trained')\n", TRAINER)));
     project.index.add_versions("jax", &["1.0"]);
     project.index.add(Wheel::new("libtpu", "1.0"));
-    project.index.add(Wheel::new("helper", "1.0").file("helper/__init__.py", helper));
+    project.index.add(Wheel::new("aid", "1.0").file("helper.py", helper));
     project
 }
 
 #[test]
+#[ignore = "needs network namespaces"]
 fn a_refused_run_takes_no_chips_and_its_verdict_is_kept() {
     let cluster = Kubernetes::new();
     let project = project(&cluster, "import absent_module");
@@ -38,6 +42,7 @@ fn a_refused_run_takes_no_chips_and_its_verdict_is_kept() {
 }
 
 #[test]
+#[ignore = "needs network namespaces"]
 fn a_sweep_is_imported_once_and_without_libtpu() {
     let cluster = Kubernetes::new();
     let project = project(&cluster, "import libtpu");
@@ -48,6 +53,7 @@ fn a_sweep_is_imported_once_and_without_libtpu() {
 }
 
 #[test]
+#[ignore = "needs network namespaces"]
 fn a_fault_of_the_stand_in_stops_no_run() {
     for helper in ["import os; os.abort()", "raise ImportError('libcuda.so.1: cannot open shared object file')"] {
         let cluster = Kubernetes::new();
