@@ -51,7 +51,10 @@ impl Script {
 
 impl Command {
     fn text(&self) -> String {
-        self.calls.iter().map(|call| call.words.join(" ")).collect::<Vec<_>>().join(" | ")
+        // A password of several words is redacted only as one.
+        let whole = |word: &String| if word.contains(' ') { format!("'{word}'") } else { word.clone() };
+        let line = |call: &shell::Call| call.words.iter().map(whole).collect::<Vec<_>>().join(" ");
+        self.calls.iter().map(line).collect::<Vec<_>>().join(" | ")
     }
 
     fn starts_maxtext(&self) -> bool {
@@ -89,6 +92,8 @@ impl Command {
             Some("whose condition only running would settle")
         } else if SHELL_COMMANDS.contains(&first.words[0].as_str()) {
             Some("which changes the shell that the rest runs in")
+        } else if first.is_in_background && !self.starts_maxtext() {
+            Some("which runs in the background")
         } else if first.is_piped {
             Some("which reads what another command prints")
         } else if has_hole(&first.words[0]) {
@@ -174,7 +179,13 @@ fn write_run(
     importer.at = command.at.clone();
     let first = &command.calls[0];
     let mut program = Program { env: first.variables.clone(), ..Program::default() };
-    program.env.retain(|name, _| name != "PATH");
+    if let Some(path) = program.env.shift_remove("PATH") {
+        importer.note(Fate::NotImported, format!("PATH={path}, since the run has the PATH of its wheels"));
+    }
+    if first.is_in_background {
+        importer
+            .note(Fate::Changed, "the script starts this in the background, and the next run waits for its success");
+    }
     let lines = |commands: &[Command]| commands.iter().map(|other| other.line(&program.env)).collect::<Vec<_>>();
     let reads_log = |log: &String| commands[main + 1..].iter().any(|other| other.text().contains(log));
     match program::maxtext(&command.calls).filter(|(_, log)| !first.may_fail && !log.is_some_and(reads_log)) {

@@ -13,7 +13,7 @@ use crate::error;
 use crate::error::Result;
 use crate::names::accelerator::{Accelerator, Hardware};
 use crate::python::syntax::display;
-use crate::shell::{Shell, hole};
+use crate::shell::{Shell, hole, quote};
 use crate::text::json::word;
 
 const JOB: &str = "/spec/replicatedJobs/0";
@@ -142,17 +142,24 @@ fn read_jobset(importer: &mut Importer<'_>, object: &mut Value) -> Result<Worklo
 }
 
 fn note_rest(importer: &mut Importer<'_>, text: &str, key: &str, value: &Value) {
-    match value {
-        Value::Null => {}
-        Value::Object(fields) => fields.iter().for_each(|(key, value)| note_rest(importer, text, key, value)),
-        Value::Array(list) => list.iter().for_each(|value| note_rest(importer, text, key, value)),
-        _ => {
-            let name = format!("{key}:");
-            let shown = value.as_bool().map_or_else(|| display(value), |flag| flag.to_string());
-            let has = |line: &str, with_value: bool| line.contains(&name) && (!with_value || line.contains(&shown));
-            let line = [true, false].iter().find_map(|with_value| text.lines().position(|line| has(line, *with_value)));
-            importer.at.line = line.map_or(1, |line| line + 1);
-            importer.note(Fate::NotImported, format!("{key}: {shown}"));
+    // A secret is told by the name beside it, so the two stay in one note.
+    let shown = match value {
+        Value::Null => return,
+        Value::Object(fields) => match (fields.get("name"), fields.get("value")) {
+            (Some(Value::String(name)), Some(Value::String(value))) => format!("{name}={}", quote(value)),
+            _ => return fields.iter().for_each(|(key, value)| note_rest(importer, text, key, value)),
+        },
+        Value::Array(list) if !list.is_empty() && list.iter().all(Value::is_string) => {
+            let whole = |item: &Value| if list.len() > 1 { quote(word(item)) } else { word(item).to_owned() };
+            list.iter().map(whole).collect::<Vec<_>>().join(" ")
         }
-    }
+        Value::Array(list) => return list.iter().for_each(|value| note_rest(importer, text, key, value)),
+        Value::Bool(flag) => flag.to_string(),
+        _ => display(value),
+    };
+    let name = format!("{key}:");
+    let has = |line: &str, with_value: bool| line.contains(&name) && (!with_value || line.contains(&shown));
+    let line = [true, false].iter().find_map(|with_value| text.lines().position(|line| has(line, *with_value)));
+    importer.at.line = line.map_or(1, |line| line + 1);
+    importer.note(Fate::NotImported, format!("{key}: {shown}"));
 }

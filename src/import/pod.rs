@@ -49,10 +49,7 @@ pub fn read(importer: &mut Importer<'_>, workload: &mut Workload, pod: &mut Valu
     }
     let mut container = containers.remove(0);
     for other in containers {
-        if other["command"] == container["command"]
-            && other["args"] == container["args"]
-            && other["image"] == container["image"]
-        {
+        if other == container {
             let note = "the first container on each host takes the place of several that each have some of its chips";
             importer.note(Fate::Changed, note);
         } else {
@@ -93,8 +90,12 @@ fn read_placement(workload: &mut Workload, pod: &mut Value) {
     workload.set("pull-secrets", (!secrets.is_empty()).then(|| list(secrets.iter().map(|name| string(name)))));
     let mut taints = Vec::new();
     for toleration in each(&mut pod["tolerations"]).filter(|toleration| toleration["key"].is_string()) {
-        let taint = word(&toleration.take()["key"]).to_owned();
-        if !CHIPS.contains(&taint.as_str()) || workload.accelerator.is_none() {
+        let taint = take(toleration, "/key").unwrap_or_default();
+        if CHIPS.contains(&taint.as_str()) && workload.accelerator.is_some() {
+            toleration.take();
+        } else {
+            take_if(toleration, "/operator", &json!("Exists"));
+            take_if(toleration, "/effect", &json!("NoSchedule"));
             taints.push(string(&taint));
         }
     }

@@ -22,6 +22,8 @@ pub struct Program {
     pub flags: Vec<String>,
     /// Whether a failure ends it at which bash would have gone on.
     pub stops_earlier: bool,
+    /// The variables that only its call of MaxText had, and that its other steps get too.
+    pub spread: Vec<String>,
 }
 
 pub struct Call {
@@ -101,6 +103,7 @@ impl Program {
         // Each step has a shell of its own, so one that changes the shell has to stay with the rest.
         let (mut is_entangled, mut kept) = (false, Vec::new());
         let mut stops_at_failure = false;
+        let mut of_call = IndexMap::new();
         for shell::Part { text: part, follows_any_end } in parts {
             let before = shell.variables.clone();
             if shell.read(&part).is_err() {
@@ -114,7 +117,13 @@ impl Program {
                 |(name, value): &(&String, &String)| is_known(value) && (is_early || !before.contains_key(*name));
             match calls.iter().map(|call| call.words.join(" ")).collect::<Vec<_>>().first().map(String::as_str) {
                 None if part.starts_with("export ") && changed.iter().all(can_lift) => {
-                    this.env.extend(changed.into_iter().map(|(name, value)| (name.clone(), value.clone())));
+                    if is_early {
+                        this.env.extend(changed.into_iter().map(|(name, value)| (name.clone(), value.clone())));
+                    } else {
+                        // One before the call of MaxText is among that call's variables.
+                        this.after.extend(this.call.is_some().then(|| part.clone()));
+                        kept.push(part);
+                    }
                     continue;
                 }
                 Some(options) if calls.len() == 1 && is_strict(options) => {
@@ -148,7 +157,7 @@ impl Program {
             kept.push(part.clone());
             match maxtext(&calls).filter(|_| this.call.is_none()) {
                 Some((call, file)) => {
-                    this.env.extend(calls[0].variables.clone());
+                    of_call.clone_from(&calls[0].variables);
                     (this.call, log) = (Some(call), file.cloned());
                     this.dropped.extend(file.map(|file| format!("tee {file}")));
                 }
@@ -164,9 +173,15 @@ impl Program {
         if this.stops_earlier && (is_entangled || this.call.is_none()) {
             return whole();
         }
-        if is_entangled {
+        if is_entangled || this.call.is_none() {
             (this.before, this.call, this.after, this.dropped) = (kept, None, Vec::new(), Vec::new());
+            return this;
         }
+        of_call.retain(|name, value| this.env.get(name) != Some(value));
+        if !this.before.is_empty() || !this.after.is_empty() {
+            this.spread.extend(of_call.keys().cloned());
+        }
+        this.env.extend(of_call);
         this
     }
 }

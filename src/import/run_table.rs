@@ -15,6 +15,9 @@ pub fn write(importer: &mut Importer<'_>, name: &str, mut table: Table, mut prog
     for part in &program.dropped {
         importer.note(Fate::Changed, format!("`mxb logs` has the log, in place of: {part}"));
     }
+    if !program.spread.is_empty() {
+        importer.note(Fate::Changed, format!("every step of the run gets {}", program.spread.join(", ")));
+    }
     if DEBUG_LOGS.iter().all(|(name, value)| program.env.get(*name).is_some_and(|own| own == value)) {
         program.env.retain(|name, _| DEBUG_LOGS.iter().all(|(own, _)| own != name));
         table.insert("debug-logs".to_owned(), scalar("true"));

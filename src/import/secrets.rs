@@ -85,7 +85,10 @@ impl Tokens {
         let is_curl = command.split_whitespace().any(|word| word == "curl");
         let mut text = String::new();
         let mut earlier = ["", ""];
-        for piece in command.split_inclusive(char::is_whitespace) {
+        let mut rest = command.as_str();
+        while !rest.is_empty() {
+            let (piece, later) = rest.split_at(length_of_piece(earlier[1], rest));
+            rest = later;
             let word = piece.trim_end();
             let (name, value) = match (earlier, word.split_once('=')) {
                 ([_, "-u" | "--user"], _) if is_curl => ("CURL_PASSWORD", word.split_once(':').unwrap_or_default().1),
@@ -184,6 +187,25 @@ impl Tokens {
             };
         }
         script
+    }
+}
+
+/// Up to and with the next space. A secret's value in quotes is one piece, whatever spaces it has.
+fn length_of_piece(earlier: &str, text: &str) -> usize {
+    let until_space = |text: &str| text.split_inclusive(char::is_whitespace).next().map_or(0, str::len);
+    let plain = until_space(text);
+    let (name, start) = match text[..plain].split_once('=') {
+        Some((name, _)) => (name, name.len() + 1),
+        None if earlier.starts_with("--") => (earlier, 0),
+        None => return plain,
+    };
+    let quote = text[start..].chars().next().filter(|first| matches!(first, '"' | '\''));
+    match quote.and_then(|quote| text[start + 1..].find(quote)) {
+        Some(length) if is_secret(name.trim_matches(['-', '"', '\''])) => {
+            let end = start + 1 + length;
+            end + until_space(&text[end..])
+        }
+        _ => plain,
     }
 }
 

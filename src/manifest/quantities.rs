@@ -70,8 +70,18 @@ const SUFFIXES: [(&str, f64); 14] = [
 /// No container starts in fewer bytes, and no machine has more CPUs.
 const FEWEST_BYTES: f64 = 1e6;
 const MOST_CPUS: f64 = 1e4;
+const SMALLEST_PAGE: u64 = 4096;
 
 impl Item<'_> {
+    /// The size of a container's shared memory.
+    pub fn shared_memory(self) -> Option<u64> {
+        let bytes = self.bytes()?;
+        if (1..SMALLEST_PAGE).contains(&bytes) {
+            return self.fail(error!("it is {bytes} bytes").help("add a unit, as in \"512m\" or \"2g\""));
+        }
+        Some(bytes)
+    }
+
     /// How much of the resource `name` a container asks for. An empty text asks for none.
     pub fn quantity(self, name: &str) -> Option<String> {
         let written = self.text()?;
@@ -80,8 +90,18 @@ impl Item<'_> {
         let factor = SUFFIXES.iter().find(|(own, _)| *own == suffix).map(|(_, factor)| *factor);
         let amount = number.parse::<f64>().ok().zip(factor).map(|(number, factor)| number * factor);
         let is_bytes = matches!(name, "memory" | "ephemeral-storage") || name.starts_with("hugepages-");
+        let is_device = name.contains('/');
+        if !is_bytes && !is_device && name != "cpu" {
+            let help =
+                "write `cpu`, `memory`, `ephemeral-storage`, or a name with a domain, such as \"example.com/nic\"";
+            return self.fail(error!("Kubernetes has no resource `{name}`").help(help));
+        }
         let problem = match amount {
             None if written.is_empty() => return Some(written),
+            Some(amount) if amount < 0.0 => error!("`{written}` is less than nothing"),
+            Some(count) if is_device && count.fract() != 0.0 => {
+                error!("Kubernetes gives `{name}` only in whole numbers")
+            }
             None => error!("`{written}` is not one of Kubernetes' quantities"),
             Some(bytes) if is_bytes && bytes > 0.0 && bytes < FEWEST_BYTES => {
                 error!("to Kubernetes, `{written}` is {bytes} bytes")
@@ -94,6 +114,7 @@ impl Item<'_> {
                 format!("did you mean \"{number}{}i\"?", unit.to_ascii_uppercase())
             }
             _ if is_bytes => "write one such as \"512Mi\" or \"2Gi\"".to_owned(),
+            _ if is_device => "write one such as \"1\"".to_owned(),
             _ => "write one such as \"4\" or \"500m\"".to_owned(),
         };
         self.fail(problem.help(help))

@@ -27,6 +27,13 @@ fn is_module(path: &str) -> bool {
     matches!(ending, Some("py" | "so")) && !STRAY_FOLDERS.iter().any(|folder| path.starts_with(folder))
 }
 
+/// Equal for two files that are installed in one place, or of which Python imports only one.
+fn module_of(path: &str) -> String {
+    let in_data = [".data/purelib/", ".data/platlib/"].iter().find_map(|folder| path.split_once(folder));
+    let installed = in_data.map_or(path, |(_, below)| below);
+    installed.strip_suffix("/__init__.py").map_or_else(|| installed.to_owned(), |package| format!("{package}.py"))
+}
+
 fn declares_namespace(archive: &zip::Archive, entry: &zip::Entry) -> Result<bool> {
     if !entry.path.ends_with("/__init__.py") || entry.size > LARGEST_NAMESPACE_FILE {
         return Ok(false);
@@ -38,7 +45,7 @@ fn declares_namespace(archive: &zip::Archive, entry: &zip::Entry) -> Result<bool
 impl Wheels<'_> {
     /// Empty until every wheel is in the cache.
     pub fn module_clashes(&self) -> Result<Vec<Error>> {
-        let key = self.fields().key("clashes/1");
+        let key = self.fields().key("clashes/2");
         let store = &self.session.store;
         let clashes = match store.record(&key) {
             Some(clashes) => clashes,
@@ -60,7 +67,7 @@ impl Wheels<'_> {
             let Some(file) = self.cached_wheel(package) else { continue };
             let archive = zip::Archive::open(&self.session.store.blob_path(&file.hash))?;
             for entry in archive.entries.iter().filter(|entry| is_module(&entry.path)) {
-                let (first, crc) = *writers.entry(entry.path.clone()).or_insert((&package.name, entry.crc));
+                let (first, crc) = *writers.entry(module_of(&entry.path)).or_insert((&package.name, entry.crc));
                 if crc != entry.crc && !declares_namespace(&archive, entry)? {
                     clashes.entry((first, &package.name)).or_default().push(entry.path.clone());
                 }

@@ -25,7 +25,7 @@ impl Container {
         maxtext::require_same_code(project, job, known, &copies)?;
         let call = launch::compose(job.spec, str::to_owned, |call| maxtext::in_container(project, job, call, &copies))?;
         let output = if cluster_outputs::loses_output_folder(job) { cluster_outputs::NO_FOLDER } else { OUTPUT };
-        let own = [("PYTHONUNBUFFERED", "1"), ("MXB_RUN_NAME", &job.id.name), ("MXB_OUTPUT_DIR", output)];
+        let own = [("PYTHONUNBUFFERED", "1"), ("MXB_RUN_NAME", &job.own_name()), ("MXB_OUTPUT_DIR", output)];
         let mut variables: Variables = own.map(|(name, value)| (name.to_owned(), value.to_owned())).into();
         variables.extend(job.spec.env.clone());
         variables.extend(variables::of_settings(job));

@@ -171,6 +171,11 @@ impl<'a> Job<'a> {
         }
     }
 
+    /// The value of `$MXB_RUN_NAME`.
+    pub fn own_name(&self) -> String {
+        format!("{}{}", self.id.name, self.spec.name_suffix)
+    }
+
     /// Where it starts on `local`, if that is not in its image.
     pub fn host_folder(&self) -> PathBuf {
         self.manifest.folder.join(self.spec.workdir.as_ref().map_or("", |folder| folder.as_str()))

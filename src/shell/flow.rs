@@ -33,7 +33,7 @@ impl Shell {
                 self.survey(chain)?;
             }
             if matches!(separator, ast::SeparatorOperator::Async) {
-                self.let_fail(earlier);
+                self.calls[earlier..].iter_mut().for_each(|call| call.is_in_background = true);
             }
         }
         Ok(())
@@ -65,11 +65,15 @@ impl Shell {
                 ast::AndOr::And(pipeline) => (pipeline, true),
                 ast::AndOr::Or(pipeline) => (pipeline, false),
             };
-            if !runs_after && !ends(pipeline) {
+            let is_fallback = !runs_after && self.calls.len() > earlier;
+            if is_fallback && only_prints(pipeline) {
                 self.let_fail(earlier);
             }
             match status {
                 _ if self.flow != Flow::Onward => break,
+                Some(true) if is_fallback && !only_prints(pipeline) => {
+                    self.apart(|shell| shell.doubting(true, |shell| shell.pipeline(pipeline)))?;
+                }
                 Some(status) if status != runs_after => {}
                 Some(_) => status = self.status_of(pipeline, None)?,
                 None => self.doubting(true, |shell| shell.pipeline(pipeline))?,
@@ -131,9 +135,15 @@ impl Shell {
                 self.perhaps([&clause.0, &clause.1.list])
             }
             CompoundCommand::ForClause(clause) => self.repeat(clause),
-            CompoundCommand::ArithmeticForClause(clause) => self.perhaps([&clause.body.list]),
+            CompoundCommand::ArithmeticForClause(clause) => {
+                for part in [&clause.initializer, &clause.updater].into_iter().flatten() {
+                    self.forget_assigned(&part.value);
+                }
+                self.perhaps([&clause.body.list])
+            }
             CompoundCommand::CaseClause(clause) => self.case(clause),
-            CompoundCommand::Arithmetic(_) | CompoundCommand::Coprocess(_) => Ok(()),
+            CompoundCommand::Arithmetic(sum) => self.arithmetic(&sum.expr.value).map(drop),
+            CompoundCommand::Coprocess(_) => Ok(()),
         }
     }
 
@@ -286,6 +296,12 @@ impl Shell {
         }
         true
     }
+}
+
+/// Whether it does no work, and succeeds.
+fn only_prints(pipeline: &ast::Pipeline) -> bool {
+    let [ast::Command::Simple(command)] = &pipeline.seq[..] else { return false };
+    command.word_or_name.as_ref().is_some_and(|word| matches!(word.value.as_str(), "true" | ":" | "echo" | "printf"))
 }
 
 /// Whether a part of a script gives up.

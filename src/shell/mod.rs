@@ -39,14 +39,17 @@ pub struct Call {
     pub line: String,
     /// Whether it reads what the call before it prints.
     pub is_piped: bool,
-    /// Whether the script goes on after its failure, by `||`, `!` or `&`.
+    /// Whether the script goes on after its failure, as with `|| true`.
     pub may_fail: bool,
+    pub is_in_background: bool,
 }
 
 #[derive(Default)]
 pub struct Shell {
     pub variables: IndexMap<String, String>,
     exported: HashSet<String>,
+    /// After `set -a`.
+    exports_all: bool,
     pub calls: Vec<Call>,
     /// How many of the enclosing constructs may or may not be entered.
     doubts: usize,
@@ -178,9 +181,9 @@ impl Shell {
     }
 
     fn apart(&mut self, read: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
-        let saved = (self.variables.clone(), self.exported.clone(), self.arrays.clone());
+        let saved = (self.variables.clone(), self.exported.clone(), self.arrays.clone(), self.exports_all);
         let result = read(self);
-        (self.variables, self.exported, self.arrays) = saved;
+        (self.variables, self.exported, self.arrays, self.exports_all) = saved;
         self.flow = Flow::Onward;
         result
     }
@@ -212,6 +215,9 @@ impl Shell {
     }
 
     fn assign(&mut self, name: String, value: String) {
+        if self.exports_all {
+            self.exported.insert(name.clone());
+        }
         self.variables.insert(name, if self.doubts > 0 { hole("") } else { value });
     }
 
@@ -299,9 +305,12 @@ impl Shell {
                 words.remove(0);
             }
         }
+        if words.first().is_some_and(|program| program == "set") {
+            self.set_exports_all(&words);
+        }
         match words.iter().map(String::as_str).collect::<Vec<_>>()[..] {
-            [] | ["declare" | "local" | "readonly", ..] => {}
-            ["export", ref names @ ..] => {
+            ["export", "-n", ref names @ ..] => self.exported.retain(|name| !names.contains(&name.as_str())),
+            ["export", ref names @ ..] | ["declare" | "local", "-x" | "-gx" | "-rx", ref names @ ..] => {
                 for word in names {
                     // `export "$KEY"=…` assigns only once it is expanded.
                     let (name, value) = word.split_once('=').map_or((*word, None), |(name, value)| (name, Some(value)));
@@ -311,6 +320,14 @@ impl Shell {
                     self.exported.insert(name.to_owned());
                 }
             }
+            [] | ["declare" | "local" | "readonly", ..] => {}
+            ["let", ref sums @ ..] => {
+                for sum in sums {
+                    self.arithmetic(sum)?;
+                }
+            }
+            ["printf", "-v", name, ..] => self.assign(name.to_owned(), hole("")),
+            ["mapfile" | "readarray", .., name] => _ = self.arrays.insert(name.to_owned(), vec![hole("")]),
             [name, ..] if self.functions.contains_key(name) => self.call_function(words, &own)?,
             [_, ..] if self.is_users && self.steer(&words) => {}
             ["unset", ref names @ ..] => names.iter().for_each(|name| {
@@ -354,10 +371,21 @@ impl Shell {
                     line,
                     is_piped: false,
                     may_fail: false,
+                    is_in_background: false,
                 });
             }
         }
         Ok(())
+    }
+
+    fn set_exports_all(&mut self, words: &[String]) {
+        for (before, word) in words.iter().zip(&words[1..]).take_while(|(_, word)| *word != "--") {
+            if word == "allexport" {
+                self.exports_all = before.starts_with('-');
+            } else if word.starts_with(['-', '+']) && word.contains('a') {
+                self.exports_all = word.starts_with('-');
+            }
+        }
     }
 
     fn spend(&mut self, bytes: usize) -> Result<()> {
@@ -405,6 +433,7 @@ mod tests {
                 "$E ${S,,} ${S^^} ${S%/} ${S:1:1} ${S:+x$S} ${#S} $(basename a/b) $(dirname a/b)",
             ),
             ("N=3; M=N", "$((N * 2 + 7 / 2 - $N % 2)) $(( (N + 1) ** 2 )) $((N > 2 ? 1 : 0))"),
+            ("N=5 I=0; ((N *= 2)); ((I++)); let N+=1 'J = --N'", "$N $I $J $((I++)) $((K = I + 1)) $K"),
             ("A=0; export A=1 B=\"$A 2\"; eval \"C='$B'\"", "\"$C\""),
         ] {
             let script = format!("{setup}\nprintf '%s\\0' {arguments}");
@@ -436,6 +465,22 @@ mod tests {
     #[test]
     fn what_is_not_known_is_a_hole() {
         assert_eq!(words("if x; then A=1; fi; run $A $B $(date)")[1..], [hole(""), hole(""), hole("")]);
+    }
+
+    #[test]
+    fn a_variable_that_may_have_changed_is_a_hole() {
+        for change in ["((A += B))", "((A <<= 1))", "for ((A = 0; A < 2; A++)); do :; done", "printf -v A %03d 1"] {
+            assert_eq!(words(&format!("A=1; {change}; run $A"))[1], hole(""), "{change}");
+        }
+    }
+
+    #[test]
+    fn each_way_to_export_counts() {
+        let mut shell = Shell::default();
+        shell
+            .read("set -ea; A=1; set +a; B=1; declare -x C=1; export D=1; export -n D; set -o allexport; E=1; run")
+            .unwrap();
+        assert_eq!(Vec::from_iter(shell.calls.last().unwrap().variables.keys()), ["A", "C", "E"]);
     }
 
     #[test]

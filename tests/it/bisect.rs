@@ -124,3 +124,33 @@ fn a_sources_commit_is_found_and_no_tag_of_the_user_moves() {
     project.edit("-lt 4", "-lt 0");
     project.mxb("bisect r --good good.lock").exits(1).says(&["does not pass with the versions of good.lock either"]);
 }
+
+#[test]
+fn a_probe_that_is_killed_is_tried_again_and_each_has_its_own_name() {
+    let program = "import a, os; open('names', 'a').write(os.environ['MXB_RUN_NAME'] + ' '); \
+                   a.VERSION != '2' or os.path.exists('killed') or os.mkdir('killed') or os.kill(os.getpid(), 9); \
+                   assert a.VERSION != '3'";
+    let project = moved(versions("a", 3), "'a>=1'", program, "");
+    let ran = project.mxb("bisect r --good good.lock --json").ok().says(&["tried once more"]);
+    assert_eq!(lines(&ran.json()), ["pins.a = \"2\""]);
+    let names = project.read("names");
+    assert_eq!(names.split_whitespace().collect::<std::collections::HashSet<_>>().len(), 3, "{names}");
+}
+
+#[test]
+fn a_probe_writes_over_no_file_of_a_run_that_it_needs() {
+    for outputs in ["", "outputs = ['data']"] {
+        let more = format!(
+            "needs = ['prepare']\n[run.prepare]\nwheels = 'w'\n{outputs}\ncommand = 'python -c \"import a; print(a.VERSION)\" >data'"
+        );
+        let project = moved(versions("a", 3), "'a>=1'", "import a; assert a.VERSION != '3'", &more);
+        project.mxb("apply prepare").ok();
+        project.mxb("bisect r --good good.lock").exits(1).says(&["a probe would repeat run.prepare"]);
+        assert_eq!(project.read("data"), "3\n");
+
+        project.edit("[run.prepare]\nwheels = 'w'", "[run.prepare]");
+        project.edit("python -c \"import a; print(a.VERSION)\"", "date");
+        project.mxb("apply prepare").ok();
+        project.mxb("bisect r --good good.lock").ok().prints(&["pins.a = \"2\""]);
+    }
+}

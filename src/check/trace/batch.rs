@@ -62,7 +62,7 @@ pub fn answer(project: &Project<'_>, subjects: &[Subject<'_>]) -> Result<Vec<Res
         let verdicts = trace(project, &open).unwrap_or_else(|error| vec![Err(error); open.len()]);
         process::check_interrupt()?;
         for (subject, verdict) in open.into_iter().zip(verdicts) {
-            if let Some(verdict) = verdict.as_ref().ok().filter(|verdict| is_lasting(verdict)) {
+            if let Some(verdict) = verdict.as_ref().ok().filter(|verdict| is_lasting(subject, verdict)) {
                 store.remember(&subject.key, verdict)?;
             }
             answers.insert(subject.key, verdict.map(|verdict| Answer { verdict, is_cached: false }));
@@ -81,9 +81,10 @@ fn require_traceable(subject: &Subject<'_>) -> Result<()> {
     Ok(())
 }
 
-/// The key does not cover this machine's libraries, or a tokenizer's file on it.
-fn is_lasting(verdict: &Verdict) -> bool {
-    verdict.failure.as_ref().is_none_or(|failure| failure.is_certain && failure.stage != Stage::Tokenizer)
+/// The key does not cover this machine's libraries, or code that the manifest does not declare.
+fn is_lasting(subject: &Subject<'_>, verdict: &Verdict) -> bool {
+    subject.call.is_sure
+        && verdict.failure.as_ref().is_none_or(|failure| failure.is_certain && failure.stage != Stage::Tokenizer)
 }
 
 fn without_runtimes<'a>(project: &Project<'a>) -> Project<'a> {

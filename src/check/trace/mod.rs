@@ -77,6 +77,7 @@ pub fn run<'a>(project: &Project<'a>, runs: impl IntoIterator<Item = &'a NodeId>
     let mut verdicts: HashMap<&NodeId, &Verdict> = HashMap::new();
     for (subject, answer) in subjects.iter().zip(&answers) {
         if let Ok(answer) = answer
+            && subject.doubt.is_none()
             && loads::only_call(subject.job).is_some()
         {
             verdicts.insert(subject.job.id, &answer.verdict);

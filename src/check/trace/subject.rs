@@ -121,7 +121,10 @@ impl<'a> Subject<'a> {
         self.group = fields.key("trace-group/1");
 
         let configs = self.call.config.iter().flat_map(|config| config::host_texts(job, config));
+        let tokenizer = self.settings.get("tokenizer_path").map(|path| job.host_folder().join(path));
+        let tokenizer = tokenizer.filter(|path| path.is_file()).and_then(|path| std::fs::read(path).ok());
         fields
+            .set_some("tokenizer", tokenizer.map(Digest::of))
             .set("tracer", trace::digest())
             .set("module", &self.module)
             .set_some("config", self.call.config.as_deref())

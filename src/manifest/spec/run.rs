@@ -24,6 +24,8 @@ const MOST_RESTARTS: u32 = 10_000;
 
 #[derive(Debug, Clone)]
 pub struct RunSpec {
+    /// What follows the run's name in `$MXB_RUN_NAME`, for one of several attempts that must not share a folder.
+    pub name_suffix: String,
     pub image: Option<NodeId>,
     pub wheels: Option<NodeId>,
     pub cluster: Placed<Cluster>,
@@ -137,6 +139,7 @@ impl RunSpec {
             _ => program::read(reader, environment.is_some()),
         };
         let this = Self {
+            name_suffix: String::new(),
             image: reference(Kind::Image),
             wheels: reference(Kind::Wheels),
             cluster: cluster::reference(reader),
@@ -267,7 +270,7 @@ fn container(item: Item<'_>) -> Option<ContainerOptions> {
     }
     Some(ContainerOptions {
         privileged: reader.get("privileged").and_then(Item::flag),
-        shm_bytes: reader.get("shm-size").and_then(Item::bytes),
+        shm_bytes: reader.get("shm-size").and_then(Item::shared_memory),
         gpus: reader.get("gpus").and_then(gpus),
         runtime: reader.text("runtime"),
         network: reader.text("network"),

@@ -14,7 +14,8 @@ use crate::ops::variants::{self, Choice, Chosen};
 use crate::plan::{Outputs, Planner, Purpose, Step};
 use crate::project::{Project, Workspace};
 use crate::run::history::History;
-use crate::run::record::State;
+use crate::run::job::Job;
+use crate::run::record::{Record, State};
 use crate::session::Session;
 
 /// The tag that each probe's images are pushed under.
@@ -61,20 +62,63 @@ impl Prober<'_> {
         if let Some(cause) = earlier_failure(&project, &selection, run).filter(|_| !self.rerun) {
             return Ok(Verdict::Bad(cause));
         }
-        self.by_run(&project, &chosen, &selection, run)
+        self.require_own_places(&project, &selection, run)?;
+        let mut outcomes = self.start(&project, &chosen, &selection, run)?;
+        if failure_of(&project, &outcomes, run) == Some(Failure::Killed) {
+            self.session.reporter.warn("the probe was killed, so it is tried once more");
+            outcomes = self.start(&project, &chosen, &selection, run)?;
+        }
+        judge(&project, &outcomes, run)
     }
 
-    fn by_run(
+    /// A probe neither writes over what another run has made, nor continues from another probe's checkpoint.
+    fn require_own_places<'a>(&self, project: &'a Project<'a>, selection: &'a Selection, run: &NodeId) -> Result<()> {
+        let manifest = project.manifest;
+        if self.rerun && variants::names_its_folder(&Job::of(manifest, run)?) {
+            let error = error!("with --rerun, each probe would continue from its own earlier checkpoint");
+            return Err(error.help("in place of --rerun, give it a new `run_name` or `base_output_directory`"));
+        }
+        let mut at_risk = Vec::new();
+        for id in selection.nodes.iter().filter(|id| id.kind == Kind::Run && *id != run) {
+            let job = Job::of(manifest, id)?;
+            let writes_here = job.spec.may_write_anywhere() && !job.spec.cluster.is_remote();
+            if writes_here || !job.spec.fixed_outputs().is_empty() || variants::names_its_folder(&job) {
+                at_risk.push(id);
+            }
+        }
+        if at_risk.is_empty() {
+            return Ok(());
+        }
+        for step in Planner::new(project, Purpose::Keys).plan(selection, false)? {
+            if !at_risk.contains(&&step.id) {
+                continue;
+            }
+            let is_done = step.has_all_inputs
+                && History::of(manifest, &step.id)
+                    .last()?
+                    .is_some_and(|last| last.inputs == step.inputs && last.state == State::Succeeded);
+            if !is_done {
+                let error = error!("a probe would repeat {}, and might write over its files", step.id);
+                return Err(error.at(&manifest.node(&step.id).place).help(
+                    "if it uses nothing that has moved, apply it first; \
+                     or else have it write only to $MXB_OUTPUT_DIR, and give it `outputs = []`",
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    fn start(
         &mut self,
         project: &Project<'_>,
         chosen: &Chosen,
         selection: &Selection,
         run: &NodeId,
-    ) -> Result<Verdict> {
+    ) -> Result<Vec<Outcome>> {
         let proposal = apply::prepare(project, selection, Request { rerun: self.rerun, ..Request::new(Goal::Apply) })?;
         let consent = Consent::obtain(&proposal, Granted::default(), |question| self.answer(question, run))?;
         chosen.keep_variants(project)?;
-        judge(&apply::execute(&proposal, &consent)?, run)
+        apply::execute(&proposal, &consent)
     }
 
     /// A probe may spend. It stops no run but an earlier probe, and deletes nothing.
@@ -124,14 +168,49 @@ fn earlier_failure<'a>(project: &'a Project<'a>, selection: &'a Selection, run: 
     let steps = Planner::new(project, Purpose::Keys).plan(selection, false).ok()?;
     let step = steps.iter().find(|step| step.id == *run && step.has_all_inputs)?;
     let last = History::of(project.manifest, run).newest(|record| record.inputs == step.inputs).ok()??;
-    if last.state == State::Failed && last.exit_code.is_some() { last.reason } else { None }
+    if Failure::of(project, run, &last) == Some(Failure::Own) { last.reason } else { None }
 }
 
-fn judge(outcomes: &[Outcome], run: &NodeId) -> Result<Verdict> {
+#[derive(PartialEq)]
+enum Failure {
+    /// The program has exited, or has run out of time.
+    Own,
+    /// By a person, or for lack of memory. Only the second would happen again.
+    Killed,
+    /// Such as a pod that could not start, or that has gone.
+    Foreign,
+}
+
+impl Failure {
+    fn of(project: &Project<'_>, run: &NodeId, record: &Record) -> Option<Self> {
+        if record.state != State::Failed {
+            return None;
+        }
+        let took = record.finished.map(|finished| finished.duration_since(record.started).unsigned_abs());
+        let timeout = project.manifest.run(run).ok()?.policy.timeout;
+        Some(match record.exit_code.map(|code| code - 128) {
+            _ if timeout.is_some() && took >= timeout => Self::Own,
+            Some(libc::SIGKILL | libc::SIGTERM) => Self::Killed,
+            Some(_) => Self::Own,
+            None => Self::Foreign,
+        })
+    }
+}
+
+fn failure_of(project: &Project<'_>, outcomes: &[Outcome], run: &NodeId) -> Option<Failure> {
+    let outcome = outcomes.iter().find(|outcome| outcome.id == *run)?;
+    Failure::of(project, run, &outcome.outputs.as_ref()?.started()?.record)
+}
+
+fn judge(project: &Project<'_>, outcomes: &[Outcome], run: &NodeId) -> Result<Verdict> {
     crate::system::process::check_interrupt()?;
     let Some((failed, error)) = outcomes.iter().find_map(|outcome| Some((outcome, outcome.error.as_ref()?))) else {
         return Ok(Verdict::Good);
     };
+    if failure_of(project, outcomes, run) == Some(Failure::Foreign) {
+        let error = error.clone().within("this probe says nothing of its lock");
+        return Err(error.help("the same command goes on from here"));
+    }
     let state = failed.outputs.as_ref().and_then(Outputs::started).map(|started| started.record.state);
     match (failed.id.kind, state) {
         // One that has succeeded has missed its `expect`.

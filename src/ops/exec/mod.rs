@@ -114,7 +114,7 @@ fn own_program(
     files::create_folder(output)?;
     reporter.note(format!("this leaves no record, and its output is in {} until the next `exec`", output.display()));
     environment.set("MXB_OUTPUT_DIR", output);
-    environment.variables.insert("MXB_RUN_NAME".to_owned(), job.id.name.to_string());
+    environment.variables.insert("MXB_RUN_NAME".to_owned(), job.own_name());
     let translate = |text: &str| environment.translate(text);
     let call = launch::compose(job.spec, translate, |call| maxtext::on_host(&job, call, environment, output))?;
     environment.variables.extend(call.variables);

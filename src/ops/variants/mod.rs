@@ -20,6 +20,7 @@ use crate::run::history::History;
 use crate::run::job::Job;
 use crate::session::Session;
 use definition::Definition;
+pub use separation::names_its_folder;
 
 /// The runs that a command is about, and what its flags change in them.
 #[derive(Default)]
@@ -50,7 +51,8 @@ impl Chosen {
                 call.places.entry(RUN_NAME.to_owned()).or_insert(place);
             }
         }
-        separation::separate_checkpoints(&self.manifest, &mut spec, suffix);
+        separation::separate_checkpoints(&self.manifest, &mut spec, suffix, |_| false);
+        spec.name_suffix = format!("-{suffix}");
         self.manifest.adjust_run(id, |run| *run = spec);
         Ok(())
     }
@@ -139,7 +141,7 @@ fn add(session: &Session<'_>, options: &Options<'_>, to: &mut Manifest, variant:
         let overrides = Overrides::new(&to.files[0], &other.find(&variant.of.to_string())?, &variant.set)?;
         other = load::again(session, options, to, &overrides)?;
     }
-    let adjust = |run: &mut RunSpec| separation::separate_checkpoints(&other, run, &variant.name);
+    let adjust = |run: &mut RunSpec| separation::separate_checkpoints(&other, run, &variant.name, overrides::is_flag);
     let runs = to.add_variant(&variant.name, &variant.of, &other, &adjust)?;
     if let Some(cluster) = &variant.on {
         to.move_runs(&runs, cluster)?;

@@ -4,7 +4,8 @@ use super::definition::Definition;
 use crate::check::calls::{self, Call};
 use crate::error;
 use crate::error::Result;
-use crate::manifest::overrides::{self, Overrides};
+use crate::error::place::Place;
+use crate::manifest::overrides::Overrides;
 use crate::manifest::spec::{Origin, Program, RunSpec, RunStep};
 use crate::manifest::{Kind, Manifest, NodeId};
 use crate::maxtext::settings::{OUTPUT_DIRECTORY, RUN_NAME, variable_of};
@@ -18,7 +19,8 @@ use crate::session::Session;
 use crate::shell::has_hole;
 
 /// MaxText saves to `base_output_directory/run_name`. Where the manifest names both, the variant adds its name.
-pub fn separate_checkpoints(manifest: &Manifest, run: &mut RunSpec, name: &str) {
+/// `stays` tells by its place a `run_name` that is the variant's own already.
+pub fn separate_checkpoints(manifest: &Manifest, run: &mut RunSpec, name: &str, stays: fn(&Place) -> bool) {
     let images = run.image.as_ref().and_then(|image| manifest.image_stack(image).ok()).unwrap_or_default();
     let of_image = |variable: &str| images.iter().rev().find_map(|image| image.env.get(variable));
     let directory = variable_of(OUTPUT_DIRECTORY);
@@ -30,7 +32,7 @@ pub fn separate_checkpoints(manifest: &Manifest, run: &mut RunSpec, name: &str) 
         return;
     }
     let variable = variable_of(RUN_NAME);
-    if !run.env_places.get(&variable).is_some_and(overrides::is_flag) {
+    if !run.env_places.get(&variable).is_some_and(stays) {
         if let Some(inherited) = of_image(&variable) {
             run.env.entry(variable.clone()).or_insert_with(|| inherited.clone());
         }
@@ -42,7 +44,7 @@ pub fn separate_checkpoints(manifest: &Manifest, run: &mut RunSpec, name: &str) 
     }
     for step in &mut run.steps {
         if let Program::MaxText(call) = &mut step.program.value
-            && !call.places.get(RUN_NAME).is_some_and(|(key, _)| overrides::is_flag(key))
+            && !call.places.get(RUN_NAME).is_some_and(|(key, _)| stays(key))
             && let Some(value) = call.settings.get_mut(RUN_NAME)
         {
             add_suffix(value, name);
@@ -139,6 +141,15 @@ fn checkpoint_folder(job: &Job<'_>, call: &Call) -> Option<(String, String)> {
     let directory = get(OUTPUT_DIRECTORY).filter(|directory| !directory.contains("MXB_"))?;
     let run_name = get(RUN_NAME).or_else(|| call.is_table.then(|| job.id.name.to_string()))?;
     (!has_hole(&run_name)).then(|| (directory.trim_end_matches('/').to_owned(), run_name))
+}
+
+/// Whether a call of MaxText saves to a folder that the manifest names, whatever the run's key.
+pub fn names_its_folder(job: &Job<'_>) -> bool {
+    calls::of(job).iter().any(|call| {
+        let setting = call.settings.get(OUTPUT_DIRECTORY).map(|setting| &setting.value);
+        let directory = setting.or_else(|| call.variables.get(&variable_of(OUTPUT_DIRECTORY)));
+        directory.is_some_and(|directory| !directory.contains("MXB_OUTPUT_DIR"))
+    })
 }
 
 /// `plain` is the manifest without the variant's vars.

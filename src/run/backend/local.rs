@@ -86,7 +86,7 @@ fn run(project: &Project<'_>, job: &Job<'_>, order: Order<'_>, known: &Known<'_>
         environment.folder = mirror.enter(job, &environment.folder)?;
     }
     environment.set("MXB_OUTPUT_DIR", &output);
-    environment.variables.insert("MXB_RUN_NAME".to_owned(), job.id.name.to_string());
+    environment.variables.insert("MXB_RUN_NAME".to_owned(), job.own_name());
     let translate = |text: &str| environment.translate(text);
     let call = launch::compose(job.spec, translate, |call| maxtext::on_host(job, call, &environment, &output))?;
     environment.variables.extend(call.variables);

@@ -61,10 +61,15 @@ fn a_quantity_that_nobody_means_is_refused() {
         ("memory = '2GB'", "did you mean \"2Gi\"?"),
         ("ephemeral-storage = 100", "100 bytes"),
         ("cpu = '500Mi'", "CPUs"),
+        ("memory = '-1Gi'", "less than nothing"),
+        ("memroy = '8Gi'", "no resource `memroy`"),
+        ("'example.com/nic' = 0.5", "only in whole numbers"),
     ] {
         project.write("maxtext.toml", format!("{HEAD}command = 'true'\nresources = {{ {resources} }}"));
         project.mxb("check").exits(1).says(&[advice]);
     }
+    project.write("maxtext.toml", format!("{HEAD}command = 'true'\ncontainer.shm-size = '64'"));
+    project.mxb("check").exits(1).says(&["it is 64 bytes"]);
     let fine = "command = 'true'\nresources = { memory = '1.5Gi', cpu = '500m', ephemeral-storage = '1e9' }";
     assert_findings(&project, HEAD, &[(fine, "", "")]);
 }
@@ -87,4 +92,16 @@ fn wheels_that_share_a_module_or_lack_a_requirement_are_named() {
     project.mxb("check").ok().says(&[clash]).prints(&["2 warnings"]);
     project.edit("command", "allow = ['module-clash', 'missing-requirement']\ncommand");
     project.mxb("check").ok().prints(&["0 warnings"]);
+}
+
+#[test]
+fn a_module_clashes_in_each_form_that_a_wheel_may_have_it() {
+    for path in ["two-1.data/purelib/m/__init__.py", "m.py"] {
+        let project = Project::new(
+            "[wheels.w]\npython = '3.12'\nrequirements = ['one', 'two']\n[run.r]\nwheels = 'w'\ncommand = 'true'",
+        );
+        project.index.add(Wheel::new("one", "1").file("m/__init__.py", "X = 1"));
+        project.index.add(Wheel::new("two", "1").file(path, "X = 2"));
+        project.mxb("apply").ok().says(&["one and two both write"]);
+    }
 }

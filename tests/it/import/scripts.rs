@@ -54,3 +54,17 @@ fn commands_for_tpu_vms_become_runs_on_hosts() {
     assert_eq!([&manifest["cluster"]["q"]["capacity"], &manifest["run"]["job"]["cluster"]], ["spot", "q"]);
     project.mxb("render --offline cluster.q").ok().prints(&["queuedResources"]);
 }
+
+#[test]
+fn fallbacks_and_background_jobs_are_listed_and_hide_no_failure() {
+    let train = "python3 -m MaxText.train";
+    let script = format!(
+        "set -e\nexport PATH=/opt/x:$PATH\nserve &\n{train} steps=1 || {train} steps=2\n\
+         {train} steps=3 || {{ tell --api-key 'correct horse battery'; exit 1; }}\n{train} steps=4 &\n\
+         upload --password \"staple in horse\" now"
+    );
+    let (_, ran, manifest) = import(&[("run.sh", &script)], "run.sh");
+    assert_eq!(manifest["run"].as_object().unwrap().len(), 3);
+    assert!(!ran.stdout.contains("|| true") && !(ran.stdout.clone() + &ran.stderr).contains("horse"), "{}", ran.stdout);
+    ran.says(&["steps=2, whose condition", "tell --api-key", "serve, which runs in the background", "PATH=/opt/x"]);
+}

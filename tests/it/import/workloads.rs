@@ -172,3 +172,30 @@ fn a_rendered_chart_for_gpus_renders_to_its_twin() {
         .replace("nvidia.com/gpu", "google.com/tpu");
     import(&[("job.yaml", &tpus)], "job.yaml").1.says(&["4 pods with 8 chips each, since v6e-2x4 has 2 with 4 each"]);
 }
+
+#[test]
+fn a_variable_reaches_only_the_commands_that_had_it_or_is_listed() {
+    let submit = |command: &str| format!("{SUBMIT} --workload a --command '{command}'");
+    let later = submit("python3 -m MaxText.train a=1 && export JAX_PLATFORMS=cpu && python3 eval.py");
+    assert_imports(&[
+        (later.clone(), "/run/a/env", Value::Null, ""),
+        (later, "/run/a/steps/1/command", json!("export JAX_PLATFORMS=cpu &&\npython3 eval.py"), ""),
+        (submit("a && export X=1 && b"), "/run/a/command", json!("a &&\nexport X=1 &&\nb"), ""),
+        (submit("a && X=1 python3 -m MaxText.train a=1"), "/run/a/env/X", json!(1), "every step of the run gets X"),
+    ]);
+}
+
+#[test]
+fn what_is_left_of_a_job_is_listed_without_its_secrets() {
+    let container = |role: &str| json!({ "image": "example.invalid/i", "command": ["go"], "env": [{ "name": "ROLE", "value": role }] });
+    let pod = json!({
+        "containers": [container("trainer"), container("sampler")],
+        "initContainers": [{ "env": [{ "name": "DB_PASSWORD", "value": "hunter two" }], "args": ["--password", "hunter3"] }],
+        "tolerations": [{ "key": "spot", "operator": "Exists", "tolerationSeconds": 60 }],
+    });
+    let job = json!({ "apiVersion": "batch/v1", "kind": "Job", "metadata": { "name": "a" }, "spec": { "template": { "spec": pod } } });
+    let (_, ran, _) = import(&[("job.yaml", &serde_saphyr::to_string(&job).unwrap())], "job.yaml");
+    let said = ran.stdout.clone() + &ran.stderr;
+    assert!(!said.contains("hunter") && !said.contains("two'"), "{said}");
+    ran.says(&["DB_PASSWORD", "the container with the image", "tolerationSeconds: 60"]);
+}

@@ -15,6 +15,8 @@ OF_SURROUNDINGS = re.compile(
 OF_HARDWARE = re.compile(
     r"\bcpus?\b|libtpu|not initialized|interpret mode|device.kind|\bbackend\b|\bdriver\b", re.IGNORECASE
 )
+# The modules of the wheels that are not installed for a trace.
+OF_RUNTIMES = re.compile(r"libtpu|nvidia|nvml|cutlass|cudnn|cuda|nccl|nvshmem|rocm|jax_plugins")
 # How jax and flax refuse shapes, shardings and types.
 REFUSALS = (ValueError, TypeError, AssertionError, NotImplementedError)
 
@@ -56,7 +58,7 @@ def is_certain(stage: str, error: BaseException, message: str) -> bool:
     if any(isinstance(cause, (OSError, MemoryError, RecursionError)) for cause in chain(error)):
         return False
     if isinstance(error, ModuleNotFoundError):
-        return "libtpu" not in message
+        return not OF_RUNTIMES.search(message)
     if OF_SURROUNDINGS.search(message):
         return False
     if OF_HARDWARE.search(message) and not (stage == "config" and is_deliberate(error)):

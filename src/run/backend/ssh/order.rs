@@ -192,7 +192,7 @@ impl Plan<'_> {
         all.extend(variables::of_settings(job));
         let output = if cluster_outputs::loses_output_folder(job) { NO_FOLDER } else { output };
         all.insert("MXB_OUTPUT_DIR".to_owned(), output.to_owned());
-        all.insert("MXB_RUN_NAME".to_owned(), job.id.name.to_string());
+        all.insert("MXB_RUN_NAME".to_owned(), job.own_name());
         all.insert("MXB_SLICE".to_owned(), slice);
         all.insert("MXB_INDEX".to_owned(), index);
         all
