@@ -5,7 +5,7 @@ import json
 import time
 from collections.abc import Iterator
 
-from measure import Comparison, Contender, Skipped, Target, duration, race, require, run
+from measure import Command, Comparison, Contender, Skipped, Target, duration, race, require, run
 from workspace import ISOLATED, MANIFEST, Workspace
 
 ROUNDS = 3
@@ -40,7 +40,7 @@ def compare(workspace: Workspace, rounds: int) -> Iterator[Comparison | Skipped]
     def forget_verdicts() -> None:
         (project / MANIFEST).write_text(example + SWEEP.format(seed=next(seeds)))
 
-    def tracing(name: str) -> list[str]:
+    def tracing(name: str) -> Command:
         return [*ISOLATED, *workspace.mxb("check", "--trace", "--json", name)]
 
     forget_verdicts()

@@ -330,9 +330,7 @@ impl Importer<'_> {
                 continue;
             }
             // One that the script goes on to fill, or has found to be empty, is not the reader's.
-            let is_filled_later =
-                file.matches(&format!("{name}=")).count() + file.matches(&format!("{name}+=")).count() != 1
-                    || !command.contains(&format!("{name}="));
+            let is_filled_later = count_assignments(file, name) != 1 || !command.contains(&format!("{name}="));
             let may_be_empty =
                 ["ARGS", "ARGUMENTS", "FLAGS", "OPTS", "OPTIONS", "PREFIX"].iter().any(|ending| name.ends_with(ending));
             let is_blank = (value.is_empty() && !may_be_empty && !is_filled_later)
@@ -404,4 +402,16 @@ impl Importer<'_> {
         self.notes.sort_by(|a, b| (&a.at.file, a.at.line).cmp(&(&b.at.file, b.at.line)));
         Ok(Imported { manifest: self.draft.finish(&self.notes), notes: self.notes })
     }
+}
+
+/// How often a script gives a variable a value. To pass on its own, as in `--env X=$X`, does not count.
+fn count_assignments(script: &str, name: &str) -> usize {
+    let mut count = script.matches(&format!("{name}+=")).count();
+    for rest in script.split(&format!("{name}=")).skip(1) {
+        let value = rest.split(char::is_whitespace).next().unwrap_or("");
+        let is_whole = value.starts_with(['\'', '"']) == value.ends_with(['\'', '"']);
+        let passes_on = is_whole && value.replace(['\'', '"', '\\', '{', '}'], "") == format!("${name}");
+        count += usize::from(!passes_on);
+    }
+    count
 }

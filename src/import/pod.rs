@@ -86,7 +86,9 @@ fn read_placement(workload: &mut Workload, pod: &mut Value) {
             workload.set(&format!("node-selector.{}", key(label)), Some(string(&text_of(value))));
         }
     }
-    let secrets: Vec<String> = each(&mut pod["imagePullSecrets"]).filter_map(|secret| take(secret, "/name")).collect();
+    // Published JobSets have `None` here, which can name no secret.
+    let named = each(&mut pod["imagePullSecrets"]).filter(|secret| !word(&secret["name"]).contains(char::is_uppercase));
+    let secrets: Vec<String> = named.filter_map(|secret| take(secret, "/name")).collect();
     workload.set("pull-secrets", (!secrets.is_empty()).then(|| list(secrets.iter().map(|name| string(name)))));
     let mut taints = Vec::new();
     for toleration in each(&mut pod["tolerations"]).filter(|toleration| toleration["key"].is_string()) {

@@ -22,9 +22,9 @@ if name == "xpk" or name.startswith("python"):
     open(os.environ["RECORD"], "a").write(json.dumps([sys.argv[1:], dict(os.environ)]) + "\\n")
 """
 SAMPLES = {"zone": "us-east5-b", "region": "us-east5", "image": "example.invalid/p/i", "type": "v6e-8", "dir": "gs://b"}
-# What a shell, or mxb, gives every program.
+# What a shell, or mxb, gives every program, and the token, which becomes a secret.
 GIVEN = re.compile(
-    "_|PWD|OLDPWD|SHLVL|PATH|HOME|RECORD|USER|LC_CTYPE|PYTHONUNBUFFERED|MXB_.*|MEGASCALE_.*|TPU_WORKER_.*"
+    "_|HF_TOKEN|PWD|OLDPWD|SHLVL|PATH|HOME|RECORD|USER|LC_CTYPE|PYTHONUNBUFFERED|MXB_.*|MEGASCALE_.*|TPU_WORKER_.*"
 )
 DEBUG = re.compile("TPU_(STDERR_LOG|MIN_LOG)_LEVEL|TF_CPP_MIN_LOG_LEVEL|TPU_VMODULE")
 
@@ -50,7 +50,9 @@ def record(command, variables):
 
 def normal(arguments, variables, name):
     """mxb names the run and finds the trainer and its config, so those are left out."""
-    is_own = re.compile(r"-m|-c|.*import os.*|(src\.)?(maxtext|MaxText)\..*train|.*configs/base.yml|run_name=.*|", re.S)
+    is_own = re.compile(
+        r'-m|-c|.*import os.*|{"roots":.*|' r"(src\.)?(maxtext|MaxText)\..*train|.*configs/base.yml|run_name=.*|", re.S
+    )
     arguments = [re.sub(f"(?<!model_name=){name}", "NAME", word) for word in arguments if not is_own.fullmatch(word)]
     settings = dict(word.split("=", 1) if "=" in word else (word, "") for word in arguments)
     kept = {key: value for key, value in variables.items() if not GIVEN.fullmatch(key) and not DEBUG.fullmatch(key)}
@@ -68,7 +70,6 @@ def by_bash(script):
     arguments, _ = record(["bash", "-c", text], given)
     options = dict(word.split("=", 1) for word in arguments if "=" in word)
     inner, variables = record(["bash", "-c", inert(options["--command"])], {})
-    variables.pop("HF_TOKEN", None)
     return normal(inner, variables, re.escape(options["--workload"]))
 
 

@@ -2,8 +2,8 @@
 
 Usage: survey_traces.py MXB MAXTEXT models|benchmarks|refusals
 
-MAXTEXT is a checkout, for the benchmark definitions. Run it with the Python of `mxb sync`, in a copy of the example, where
-there is no network. It prints each finding, for a reader to hold against MaxText's source.
+MAXTEXT is a checkout, for the benchmark definitions. Run it with the Python of `mxb sync`, in a copy of the example,
+where there is no network. It prints each finding, for a reader to hold against MaxText's source.
 """
 
 import contextlib
@@ -57,7 +57,7 @@ def refusals():
 
 if material == "models":
     names = sorted(path.stem for path in configs.glob("models/*.yml"))
-    runs = {name: 'accelerator = "v5p-2048"\n' + table({"model_name": name}) for name in names}
+    runs = {name: 'accelerator = "v5p-256"\n' + table({"model_name": name}) for name in names}
 elif material == "benchmarks":
     runs = benchmarks(checkout)
 else:

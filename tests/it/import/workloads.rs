@@ -180,6 +180,12 @@ fn a_variable_reaches_only_the_commands_that_had_it_or_is_listed() {
     assert_imports(&[
         (later.clone(), "/run/a/env", Value::Null, ""),
         (later, "/run/a/steps/1/command", json!("export JAX_PLATFORMS=cpu &&\npython3 eval.py"), ""),
+        (
+            format!("export OUT=\"\"\n{SUBMIT} --workload a --command \"export OUT='${{OUT}}' && b\""),
+            "/run/a/env/OUT",
+            json!("${{ vars.out }}"),
+            "",
+        ),
         (submit("a && export X=1 && b"), "/run/a/command", json!("a &&\nexport X=1 &&\nb"), ""),
         (submit("a && X=1 python3 -m MaxText.train a=1"), "/run/a/env/X", json!(1), "every step of the run gets X"),
     ]);
@@ -191,11 +197,12 @@ fn what_is_left_of_a_job_is_listed_without_its_secrets() {
     let pod = json!({
         "containers": [container("trainer"), container("sampler")],
         "initContainers": [{ "env": [{ "name": "DB_PASSWORD", "value": "hunter two" }], "args": ["--password", "hunter3"] }],
+        "imagePullSecrets": [{ "name": "None" }],
         "tolerations": [{ "key": "spot", "operator": "Exists", "tolerationSeconds": 60 }],
     });
     let job = json!({ "apiVersion": "batch/v1", "kind": "Job", "metadata": { "name": "a" }, "spec": { "template": { "spec": pod } } });
     let (_, ran, _) = import(&[("job.yaml", &serde_saphyr::to_string(&job).unwrap())], "job.yaml");
     let said = ran.stdout.clone() + &ran.stderr;
     assert!(!said.contains("hunter") && !said.contains("two'"), "{said}");
-    ran.says(&["DB_PASSWORD", "the container with the image", "tolerationSeconds: 60"]);
+    ran.says(&["DB_PASSWORD", "the container with the image", "tolerationSeconds: 60", "name: None"]);
 }

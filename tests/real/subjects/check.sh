@@ -34,7 +34,7 @@ maxtext_judges_runs_on_stand_in_devices() {
   need example
   copy_example
   sed -n '/^\[wheels/,/^$/p' maxtext.toml.example | cat - "$REAL/traced.toml" >maxtext.toml
-  refuses 'Checked 13 runs: 10 errors, 0 warnings' isolated "$MXB" check --trace
+  refuses 'Checked 14 runs: 11 errors, 0 warnings' isolated "$MXB" check --trace
   isolated "$MXB" check --trace --json >found.json || true
   finds heads trace ici_tensor_parallelism 'num_kv_heads (8)'
   finds gpu-kernel trace attention transformer_engine
@@ -44,6 +44,7 @@ maxtext_judges_runs_on_stand_in_devices() {
   finds decode trace module JetStream
   finds too-large memory model_name 'of v6e-4 has 32.00 GiB'
   finds unsharded trace sharding_tolerance tolerance
+  finds indivisible trace ici_fsdp_parallelism 'is partitioned 16 times'
   finds other-size checkpoint-fit load_parameters_path 'the checkpoint of run.flash'
   finds other-scan checkpoint-fit scan_layers 'scan_layers = true'
   # Llama 3.1 8B has 8,030,261,248 parameters of 4 bytes, and Adam keeps two more for each.

@@ -19,6 +19,10 @@ OF_HARDWARE = re.compile(
 OF_RUNTIMES = re.compile(r"libtpu|nvidia|nvml|cutlass|cudnn|cuda|nccl|nvshmem|rocm|jax_plugins")
 # How jax and flax refuse shapes, shardings and types.
 REFUSALS = (ValueError, TypeError, AssertionError, NotImplementedError)
+# jax says this of an array that its mesh cannot split, whichever program asks for that.
+INDIVISIBLE = re.compile(r"is partitioned \d+ times, but")
+# What jax adds to a refusal: each axis of the mesh with its kind of device, and the tracer's own line.
+CLUTTER = re.compile(r"mesh=\w*Mesh\(.*?\), (?=spec=)| This error occurs at source:.*")
 
 
 def chain(error: BaseException) -> list[BaseException]:
@@ -63,7 +67,7 @@ def is_certain(stage: str, error: BaseException, message: str) -> bool:
         return False
     if OF_HARDWARE.search(message) and not (stage == "config" and is_deliberate(error)):
         return False
-    if stage == "import":
+    if stage == "import" or INDIVISIBLE.search(message):
         return True
     own = [step for step in steps(error) if is_maxtexts(step)]
     # The trainer itself never passes through the compiler's module.
@@ -76,7 +80,7 @@ def is_certain(stage: str, error: BaseException, message: str) -> bool:
 
 def words_of(error: BaseException) -> str:
     if type(error).__name__ != "ValidationError":
-        return str(error).strip()
+        return CLUTTER.sub("", str(error)).strip()
     problems = []
     # Its own text repeats the whole config.
     for problem in error.errors():  # type: ignore[attr-defined]

@@ -91,7 +91,8 @@ class Trial:
     def validate(self) -> None:
         """Runs the program up to its config, so that it adds its own settings and chooses its own class."""
         loader = next(module for module in owners("initialize") if module.__name__.endswith("pyconfig"))
-        originals = {name: vars(loader)[name] for name in ("initialize", "initialize_pydantic") if name in vars(loader)}
+        names: list[str] = ["initialize", "initialize_pydantic"]
+        originals = {name: vars(loader)[name] for name in names if name in vars(loader)}
 
         def stopping(original: Callable[..., Any]) -> Callable[..., Any]:
             def initialize(argv: list[str], *more: Any, **named: Any) -> None:
