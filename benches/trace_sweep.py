@@ -13,6 +13,7 @@ SWEEP = """
 [cluster.tpus]
 kind = "kubernetes"
 accelerator = "v6e-16"
+outputs = "gs://bucket/runs"
 
 [run.one]
 image = "cpu"

@@ -330,7 +330,7 @@ impl Importer<'_> {
                 continue;
             }
             // One that the script goes on to fill, or has found to be empty, is not the reader's.
-            let is_filled_later = count_assignments(file, name) != 1 || !command.contains(&format!("{name}="));
+            let is_filled_later = count_assignments(file, name) != 1 || count_assignments(command, name) == 0;
             let may_be_empty =
                 ["ARGS", "ARGUMENTS", "FLAGS", "OPTS", "OPTIONS", "PREFIX"].iter().any(|ending| name.ends_with(ending));
             let is_blank = (value.is_empty() && !may_be_empty && !is_filled_later)
