@@ -12,7 +12,8 @@ use crate::text;
 
 const LONGEST_MESSAGE: usize = 700;
 /// These are in too many keys to tell one from another.
-const COMMON_WORDS: [&str; 9] = ["base", "num", "use", "enable", "ici", "dcn", "size", "type", "path"];
+const COMMON_WORDS: [&str; 11] =
+    ["base", "num", "use", "enable", "ici", "dcn", "size", "type", "path", "parallelism", "sharding"];
 
 /// The check, whether it is an error, and the problem.
 pub fn explain(subject: &Subject<'_>, failure: &Failure) -> (Check, bool, Error) {
