@@ -50,23 +50,6 @@ impl Item<'_> {
     }
 }
 
-/// What follows the number in one of Kubernetes' quantities, and its factor.
-const SUFFIXES: [(&str, f64); 14] = [
-    ("", 1.0),
-    ("m", 1e-3),
-    ("k", 1e3),
-    ("M", 1e6),
-    ("G", 1e9),
-    ("T", 1e12),
-    ("P", 1e15),
-    ("E", 1e18),
-    ("Ki", 1024.0),
-    ("Mi", 1_048_576.0),
-    ("Gi", 1_073_741_824.0),
-    ("Ti", 1_099_511_627_776.0),
-    ("Pi", 1_125_899_906_842_624.0),
-    ("Ei", 1_152_921_504_606_846_976.0),
-];
 /// No container starts in fewer bytes, and no machine has more CPUs.
 const FEWEST_BYTES: f64 = 1e6;
 const MOST_CPUS: f64 = 1e4;
@@ -87,8 +70,7 @@ impl Item<'_> {
         let written = self.text()?;
         let number = written.trim_end_matches(char::is_alphabetic);
         let suffix = &written[number.len()..];
-        let factor = SUFFIXES.iter().find(|(own, _)| *own == suffix).map(|(_, factor)| *factor);
-        let amount = number.parse::<f64>().ok().zip(factor).map(|(number, factor)| number * factor);
+        let amount = text::parse_quantity(&written);
         let is_bytes = matches!(name, "memory" | "ephemeral-storage") || name.starts_with("hugepages-");
         let is_device = name.contains('/');
         if !is_bytes && !is_device && name != "cpu" {

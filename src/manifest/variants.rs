@@ -112,9 +112,9 @@ impl Manifest {
         }
     }
 
-    pub fn adjust_run(&mut self, id: &NodeId, adjust: impl FnOnce(&mut RunSpec)) {
+    pub fn replace_run(&mut self, id: &NodeId, spec: RunSpec) {
         if let Some(Node { spec: Spec::Run(run), .. }) = self.nodes.get_mut(id) {
-            adjust(run);
+            **run = spec;
         }
     }
 

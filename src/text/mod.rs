@@ -133,6 +133,33 @@ pub fn parse_size(written: &str) -> Option<u64> {
     digits.parse::<u64>().ok()?.checked_mul(1 << (10 * power))
 }
 
+/// What follows the number in one of Kubernetes' quantities, and its factor.
+const SUFFIXES: [(&str, f64); 13] = [
+    ("", 1.0),
+    ("k", 1e3),
+    ("M", 1e6),
+    ("G", 1e9),
+    ("T", 1e12),
+    ("P", 1e15),
+    ("E", 1e18),
+    ("Ki", 1024.0),
+    ("Mi", 1_048_576.0),
+    ("Gi", 1_073_741_824.0),
+    ("Ti", 1_099_511_627_776.0),
+    ("Pi", 1_125_899_906_842_624.0),
+    ("Ei", 1_152_921_504_606_846_976.0),
+];
+
+/// As Kubernetes reads a quantity: `1k` is 1000, and `500m` is a half.
+pub fn parse_quantity(written: &str) -> Option<f64> {
+    let (number, suffix) = written.split_at(written.trim_end_matches(char::is_alphabetic).len());
+    let number: f64 = number.parse().ok()?;
+    if suffix == "m" {
+        return Some(number / 1e3);
+    }
+    SUFFIXES.iter().find(|(own, _)| *own == suffix).map(|(_, factor)| number * factor)
+}
+
 pub fn size(bytes: u64) -> String {
     indicatif::HumanBytes(bytes).to_string()
 }

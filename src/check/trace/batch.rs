@@ -125,10 +125,11 @@ fn trace(project: &Project<'_>, subjects: &[&Subject<'_>]) -> Result<Vec<Result<
     let shared_log = scratch.path().join("imports.log");
     rehearsal::run(&environment, &command, &shared_log)?;
 
+    let read = |path: &Path| String::from_utf8_lossy(&std::fs::read(path).unwrap_or_default()).into_owned();
+    let said_on_import = read(&shared_log);
     let mut verdicts = Vec::new();
     for (subject, case) in subjects.iter().zip(&order.cases) {
-        let read = |path: &Path| String::from_utf8_lossy(&std::fs::read(path).unwrap_or_default()).into_owned();
-        let said = read(&shared_log) + &read(&case.log);
+        let said = said_on_import.clone() + &read(&case.log);
         let log = project.state_folder()?.join("trace").join(format!("{}.log", subject.job.id.name));
         files::write(&log, scrub(&said).as_bytes())?;
         let shown = log.strip_prefix(&project.manifest.folder).unwrap_or(&log);

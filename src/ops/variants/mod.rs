@@ -53,7 +53,7 @@ impl Chosen {
         }
         separation::separate_checkpoints(&self.manifest, &mut spec, suffix, |_| false);
         spec.name_suffix = format!("-{suffix}");
-        self.manifest.adjust_run(id, |run| *run = spec);
+        self.manifest.replace_run(id, spec);
         Ok(())
     }
 

@@ -134,22 +134,15 @@ fn require_declared_files(job: &Job<'_>, original: &NodeId) -> Result<()> {
 
 /// `base_output_directory` and `run_name`, if both are the same whatever the key and the run's name.
 fn checkpoint_folder(job: &Job<'_>, call: &Call) -> Option<(String, String)> {
-    let get = |key: &str| {
-        let setting = call.settings.get(key).map(|setting| &setting.value);
-        setting.or_else(|| call.variables.get(&variable_of(key))).cloned()
-    };
-    let directory = get(OUTPUT_DIRECTORY).filter(|directory| !directory.contains("MXB_"))?;
-    let run_name = get(RUN_NAME).or_else(|| call.is_table.then(|| job.id.name.to_string()))?;
-    (!has_hole(&run_name)).then(|| (directory.trim_end_matches('/').to_owned(), run_name))
+    let directory = call.written(OUTPUT_DIRECTORY).filter(|directory| !directory.contains("MXB_"))?;
+    let run_name = call.written(RUN_NAME).or(call.is_table.then_some(job.id.name.as_str()))?;
+    (!has_hole(run_name)).then(|| (directory.trim_end_matches('/').to_owned(), run_name.to_owned()))
 }
 
 /// Whether a call of MaxText saves to a folder that the manifest names, whatever the run's key.
 pub fn names_its_folder(job: &Job<'_>) -> bool {
-    calls::of(job).iter().any(|call| {
-        let setting = call.settings.get(OUTPUT_DIRECTORY).map(|setting| &setting.value);
-        let directory = setting.or_else(|| call.variables.get(&variable_of(OUTPUT_DIRECTORY)));
-        directory.is_some_and(|directory| !directory.contains("MXB_OUTPUT_DIR"))
-    })
+    let is_named = |directory: &str| !directory.contains("MXB_OUTPUT_DIR");
+    calls::of(job).iter().any(|call| call.written(OUTPUT_DIRECTORY).is_some_and(is_named))
 }
 
 /// `plain` is the manifest without the variant's vars.

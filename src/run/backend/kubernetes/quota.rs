@@ -3,6 +3,7 @@
 use serde_json::Value;
 
 use super::site::name_of;
+use crate::text;
 use crate::text::json::{items, word};
 
 /// The resources that count chips.
@@ -27,15 +28,9 @@ impl Quota {
 
 /// The server writes 1000 as `1k`, and half a core as `500m`.
 pub(super) fn quantity(value: &Value) -> Option<f64> {
-    let Some(text) = value.as_str() else { return value.as_f64() };
-    for (suffix, factor) in [("k", 1e3), ("M", 1e6), ("G", 1e9), ("T", 1e12), ("Ki", 1024.0), ("Mi", 1_048_576.0)] {
-        if let Some(digits) = text.strip_suffix(suffix) {
-            return Some(digits.parse::<f64>().ok()? * factor);
-        }
-    }
-    match text.strip_suffix('m') {
-        Some(digits) => Some(digits.parse::<f64>().ok()? / 1e3),
-        None => text.parse().ok(),
+    match value.as_str() {
+        Some(written) => text::parse_quantity(written),
+        None => value.as_f64(),
     }
 }
 
