@@ -8,7 +8,7 @@ use super::python;
 use crate::digest::{Digest, Fields};
 use crate::error::Result;
 use crate::lockfile::Package;
-use crate::python::{Modules, Wheels, groups};
+use crate::python::{Modules, Toolchain, Wheels, groups};
 use crate::report::Progress;
 use crate::rootfs::{Folders, Item, split};
 use crate::session::Session;
@@ -160,25 +160,22 @@ impl Part<'_> {
         }
     }
 
-    pub fn write(&self, session: &Session<'_>, progress: &Progress) -> Result<Layer> {
+    pub fn write(&self, session: &Session<'_>, toolchain: &Toolchain, progress: &Progress) -> Result<Layer> {
         match self {
-            Self::Interpreter(wheels) => python::write_interpreter(session, wheels, progress),
+            Self::Interpreter(wheels) => python::write_interpreter(session, wheels, toolchain, progress),
             Self::LibraryBytecode(wheels, modules) => {
-                python::write_library_bytecode(session, wheels, *modules, progress)
+                python::write_library_bytecode(session, wheels, *modules, toolchain, progress)
             }
             Self::Removals(wheels) => python::write_removals(session, wheels),
             Self::Wheels(wheels, packages) => python::write_wheels(session, wheels, packages, progress),
             Self::Bytecode(wheels, packages, modules) => {
-                python::write_bytecode(session, wheels, *modules, packages, progress)
+                python::write_bytecode(session, wheels, *modules, packages, toolchain, progress)
             }
             Self::Files { files, folders } => {
                 let _permit = session.cpu.acquire()?;
-                layer::write_items(
-                    &session.store,
-                    &files.iter().map(|(path, file)| ((*path).clone(), Item::from(*file))).collect(),
-                    folders,
-                    progress,
-                )
+                let items: BTreeMap<String, Item> =
+                    files.iter().map(|(path, file)| ((*path).clone(), Item::from(*file))).collect();
+                layer::write_items(&session.store, &items, folders, progress)
             }
         }
     }

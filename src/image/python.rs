@@ -7,7 +7,7 @@ use crate::digest::Digest;
 use crate::error::Result;
 use crate::lockfile::Package;
 use crate::python::wheel::Content;
-use crate::python::{Modules, PREFIX, Wheels, groups};
+use crate::python::{Modules, PREFIX, Toolchain, Wheels, groups};
 use crate::report::Progress;
 use crate::rootfs::{self, Folders, Item, ancestors};
 use crate::session::Session;
@@ -75,10 +75,15 @@ pub fn write_wheels(
     splicer.finish(&session.store)
 }
 
-pub fn write_interpreter(session: &Session<'_>, wheels: &Wheels<'_>, progress: &Progress) -> Result<Layer> {
-    let scratch = session.store.scratch()?;
-    let items = wheels.interpreter_items(scratch.path(), |_| true)?;
-    compress(session, wheels, &items, progress)
+pub fn write_interpreter(
+    session: &Session<'_>,
+    wheels: &Wheels<'_>,
+    toolchain: &Toolchain,
+    progress: &Progress,
+) -> Result<Layer> {
+    let interpreter = toolchain.interpreter(wheels)?;
+    let _permit = session.cpu.acquire()?;
+    layer::write_items(&session.store, interpreter.items(|_| true), &base_folders(wheels), progress)
 }
 
 /// The packages of each layer of bytecode, the most stable first.
@@ -101,9 +106,11 @@ pub fn write_library_bytecode(
     session: &Session<'_>,
     wheels: &Wheels<'_>,
     modules: Modules,
+    toolchain: &Toolchain,
     progress: &Progress,
 ) -> Result<Layer> {
-    compress(session, wheels, &rootfs::read_folder(&wheels.library_bytecode(modules)?, "", |_| true)?, progress)
+    let folder = wheels.library_bytecode(modules, toolchain)?;
+    compress(session, wheels, &rootfs::read_folder(&folder, "", |_| true)?, progress)
 }
 
 pub fn write_bytecode(
@@ -111,10 +118,11 @@ pub fn write_bytecode(
     wheels: &Wheels<'_>,
     modules: Modules,
     packages: &[&Package],
+    toolchain: &Toolchain,
     progress: &Progress,
 ) -> Result<Layer> {
     let mut items = BTreeMap::new();
-    for folder in session.cpu.map(packages, |package| wheels.bytecode(package, modules))? {
+    for folder in session.cpu.map(packages, |package| wheels.bytecode(package, modules, toolchain))? {
         items.extend(rootfs::read_folder(&folder, "", |_| true)?);
     }
     compress(session, wheels, &items, progress)

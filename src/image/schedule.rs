@@ -17,7 +17,7 @@ use crate::digest::Digest;
 use crate::error::{Error, Result};
 use crate::lockfile::{CondaPackage, Package};
 use crate::manifest::{Kind, NodeId};
-use crate::python::{Wheels, conda};
+use crate::python::{Toolchain, Wheels, conda};
 use crate::report::Progress;
 use crate::session::Session;
 use crate::store::Blob;
@@ -78,11 +78,13 @@ impl Schedule<'_> {
             (self.transfers.await_wheels)()?;
             fetch_inputs(session, missing.iter().map(|position| &parts[*position]))
         };
+        let toolchain = Toolchain::default();
         let work = |role: Role| {
             while let Some(position) = board.next(role)? {
                 let part = &parts[position];
                 let is_stored = |layer: &Layer| session.store.has(&layer.blob);
-                let layer = session.store.memo(&keys[position], is_stored, || part.write(session, &progress))?;
+                let write = || part.write(session, &toolchain, &progress);
+                let layer = session.store.memo(&keys[position], is_stored, write)?;
                 layers[position].get_or_init(|| layer);
                 if let Some(outbox) = outbox {
                     outbox.put_layer(&layer, part.is_shared());

@@ -1,16 +1,15 @@
 //! Bytecode for an image, compiled once for each wheel and once for the standard library.
 //!
-//! Each is compiled by a process of its own, in a fixed order, because what a process has seen shows in marshal's output.
+//! The jobs, and the order within each, follow from the lock alone, because both show in marshal's output.
 
-use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
-use std::process::Command;
 
 use serde_json::json;
 
+use super::compilers::{self, Source};
 use super::imports::{self, Section, Stage};
 use super::wheel::{Content, Wheel};
-use super::{PREFIX, Wheels};
+use super::{PREFIX, Toolchain, Wheels};
 use crate::digest::{Digest, Fields};
 use crate::error;
 use crate::error::{Context, Result};
@@ -18,10 +17,11 @@ use crate::lockfile::{ImportList, Package};
 use crate::report::Progress;
 use crate::rootfs::{self, Item};
 use crate::store::files;
-use crate::system::process;
+use crate::system::pool::Pool;
 
-const COMPILER_OF_ALL: &str = include_str!("compile.py");
-const COMPILER_OF_LISTED: &str = include_str!("compile_listed.py");
+/// A package with more listed source is several jobs, so that it does not keep the other cores waiting.
+/// Like a list, this is part of what a lock's digest follows from.
+const PIECE_BYTES: u64 = 12 << 20;
 
 /// The modules that get bytecode.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -74,6 +74,38 @@ struct Module {
     entry: usize,
     /// Its path in the image, without the first slash.
     path: String,
+    size: u64,
+}
+
+impl Module {
+    /// The path of its bytecode, like its own.
+    fn target(&self, tag: &str) -> String {
+        let (parent, name) = rootfs::split(&self.path);
+        format!("{parent}/__pycache__/{}.{tag}.pyc", name.strip_suffix(".py").unwrap_or(name))
+    }
+}
+
+impl Sources<'_> {
+    fn read(&self, module: &Module, tag: &str) -> Result<Source> {
+        let mut text = Vec::new();
+        match self {
+            Self::Wheel(wheel, _) => wheel.copy(module.entry, &mut text)?,
+            Self::Files => text = std::fs::read(&module.origin).on_path("read", Path::new(&module.origin))?,
+        }
+        Ok(Source { installed: format!("/{}", module.path), target: module.target(tag), text })
+    }
+
+    /// The job of `compile.py`.
+    fn job(&self, chosen: &[Module], folder: &Path, tag: &str) -> serde_json::Value {
+        let archive = match self {
+            Self::Wheel(_, file) => Some(file),
+            Self::Files => None,
+        };
+        let describe =
+            |module: &Module| json!([module.origin, format!("/{}", module.path), folder.join(module.target(tag))]);
+        let modules: Vec<_> = chosen.iter().map(describe).collect();
+        json!({ "archive": archive, "modules": modules })
+    }
 }
 
 impl Wheels<'_> {
@@ -150,10 +182,11 @@ impl Wheels<'_> {
             let total = jobs.iter().map(|(bytes, _)| bytes).sum();
             progress = self.session.reporter.progress("Compiling", format!("the bytecode of {}", self.id), Some(total));
         }
+        let toolchain = Toolchain::default();
         let compile = |(bytes, package): &(u64, Option<&Package>)| {
             match package {
-                Some(package) => self.wheel(package).and_then(|_| self.bytecode(package, modules))?,
-                None => self.library_bytecode(modules)?,
+                Some(package) => self.wheel(package).and_then(|_| self.bytecode(package, modules, &toolchain))?,
+                None => self.library_bytecode(modules, &toolchain)?,
             };
             progress.advance(*bytes);
             Ok(())
@@ -162,7 +195,7 @@ impl Wheels<'_> {
     }
 
     /// A folder with the bytecode of a wheel that has been fetched, laid out as in the image.
-    pub fn bytecode(&self, package: &Package, modules: Modules) -> Result<PathBuf> {
+    pub fn bytecode(&self, package: &Package, modules: Modules, toolchain: &Toolchain) -> Result<PathBuf> {
         self.session.store.tree(&self.bytecode_key(package, modules), |folder| {
             let wheel = self.open(package)?;
             let scheme = self.image_scheme();
@@ -173,105 +206,89 @@ impl Wheels<'_> {
                 if let Content::Entry(entry) = file.content
                     && path.strip_prefix(&site).is_some_and(|inner| modules.has(&package.name, inner))
                 {
-                    chosen.push(Module { origin: wheel.archive.entries[entry].path.clone(), entry, path });
+                    let zipped = &wheel.archive.entries[entry];
+                    chosen.push(Module { origin: zipped.path.clone(), entry, path, size: zipped.size });
                 }
             }
             let file = self.cached_wheel(package).map(|file| self.session.store.blob_path(&file.hash));
-            self.compile(modules, &Sources::Wheel(&wheel, file.unwrap_or_default()), &chosen, folder)
+            self.compile(modules, &Sources::Wheel(&wheel, file.unwrap_or_default()), &chosen, folder, toolchain)
                 .context(|| format!("cannot compile {}", package.name))
         })
     }
 
     /// A folder with the bytecode of the locked interpreter's standard library, laid out as in the image.
-    pub fn library_bytecode(&self, modules: Modules) -> Result<PathBuf> {
+    pub fn library_bytecode(&self, modules: Modules, toolchain: &Toolchain) -> Result<PathBuf> {
         self.session.store.tree(&self.library_bytecode_key(modules), |folder| {
             let scratch = self.session.store.scratch()?;
             let library = format!("{}/lib/python{}/", &PREFIX[1..], self.short_version());
             let mut chosen = Vec::new();
-            for (path, item) in self.interpreter_items(scratch.path(), |name| name == "python")? {
+            for (path, item) in toolchain.interpreter(self)?.items(|name| name == "python") {
                 if let Item::File(_, content) = item
                     && path.strip_prefix(&library).is_some_and(|inner| modules.has(imports::LIBRARY, inner))
                 {
                     let origin = scratch.path().join(chosen.len().to_string());
                     std::fs::write(&origin, content.read()?).on_path("write", &origin)?;
-                    chosen.push(Module { origin: origin.display().to_string(), entry: 0, path });
+                    chosen.push(Module {
+                        origin: origin.display().to_string(),
+                        entry: 0,
+                        path: path.clone(),
+                        size: content.size(),
+                    });
                 }
             }
-            self.compile(modules, &Sources::Files, &chosen, folder).context(|| "cannot compile the standard library")
+            self.compile(modules, &Sources::Files, &chosen, folder, toolchain)
+                .context(|| "cannot compile the standard library")
         })
     }
 
-    fn compile(&self, modules: Modules, sources: &Sources<'_>, chosen: &[Module], folder: &Path) -> Result<()> {
+    fn compile(
+        &self,
+        modules: Modules,
+        sources: &Sources<'_>,
+        chosen: &[Module],
+        folder: &Path,
+        toolchain: &Toolchain,
+    ) -> Result<()> {
         if chosen.is_empty() {
             return Ok(());
         }
-        let python = self.host_prefix(&[])?.join("bin/python");
-        let scratch = self.session.store.scratch()?;
-        let job = scratch.path().join(if modules == Modules::All { "job.json" } else { "job" });
+        let session = self.session;
+        let python = toolchain.python(self, modules)?;
         let tag = format!("cpython-{}", self.short_version().replace('.', ""));
-        let target = |module: &Module| {
-            let (parent, name) = rootfs::split(&module.path);
-            format!("{parent}/__pycache__/{}.{tag}.pyc", name.strip_suffix(".py").unwrap_or(name))
+        let compile_piece = |piece: &&[Module]| {
+            let _permit = session.cpu.acquire()?;
+            for module in *piece {
+                files::create_parent(&folder.join(module.target(&tag)))?;
+            }
+            toolchain.compilers.compile(
+                &session.store,
+                &python,
+                piece.iter().map(|module| sources.read(module, &tag)),
+                folder,
+            )
         };
-        let _permit = self.session.cpu.acquire()?;
-        let mut command = Command::new(python);
-        match modules {
+        let compiled = match modules {
             Modules::All => {
-                write_paths(&job, sources, chosen, |module| folder.join(target(module)))?;
-                command.args(["-S", "-c", COMPILER_OF_ALL]).current_dir(scratch.path());
+                let _permit = session.cpu.acquire()?;
+                compilers::compile_all(&session.store, &python, &sources.job(chosen, folder, &tag))
             }
-            Modules::Listed(_) => {
-                chosen.iter().try_for_each(|module| files::create_parent(&folder.join(target(module))))?;
-                write_sources(&job, sources, chosen, target)?;
-                command.args(["-S", "-c", COMPILER_OF_LISTED]).current_dir(folder);
-            }
-        }
-        // What has been imported, and how, shows in marshal's output. An empty prefix makes that the same everywhere.
-        let variables = [("PYTHONHASHSEED", "0"), ("PYTHONDONTWRITEBYTECODE", "1"), ("PYTHONUTF8", "1")];
-        // glibc would otherwise give back the memory of each syntax tree, and take it again for the next.
-        let allocation = ["MALLOC_TRIM_THRESHOLD_", "MALLOC_MMAP_THRESHOLD_"].map(|name| (name, "33554432"));
-        command.env_clear().envs(variables).envs(allocation).env("PYTHONPYCACHEPREFIX", scratch.path()).arg(job);
-        let help = "to build the image without bytecode, give it `bytecode = false`";
-        let succeed = if modules == Modules::All { process::succeed } else { process::succeed_briefly };
-        succeed(&mut command).map(drop).map_err(|error| error.or_help(help))
-    }
-}
-
-/// The job of `compile.py`.
-fn write_paths(
-    job: &Path,
-    sources: &Sources<'_>,
-    chosen: &[Module],
-    target: impl Fn(&Module) -> PathBuf,
-) -> Result<()> {
-    let archive = match sources {
-        Sources::Wheel(_, file) => Some(file),
-        Sources::Files => None,
-    };
-    let modules: Vec<_> =
-        chosen.iter().map(|module| json!([module.origin, format!("/{}", module.path), target(module)])).collect();
-    std::fs::write(job, json!({ "archive": archive, "modules": modules }).to_string()).on_path("write", job)
-}
-
-/// The job of `compile_listed.py`.
-fn write_sources(
-    job: &Path,
-    sources: &Sources<'_>,
-    chosen: &[Module],
-    target: impl Fn(&Module) -> String,
-) -> Result<()> {
-    let mut output = BufWriter::new(files::create(job, false)?);
-    for module in chosen {
-        let source = match sources {
-            Sources::Wheel(wheel, _) => {
-                let mut source = Vec::new();
-                wheel.copy(module.entry, &mut source)?;
-                source
-            }
-            Sources::Files => std::fs::read(&module.origin).on_path("read", Path::new(&module.origin))?,
+            // The other cores are left to the layers that an upload waits for, or to a run that has started.
+            Modules::Listed(_) => Pool::new(session.cpu.size() / 2).map(&pieces(chosen), compile_piece).map(drop),
         };
-        writeln!(output, "/{}\n{}\n{}", module.path, target(module), source.len()).on_path("write", job)?;
-        output.write_all(&source).on_path("write", job)?;
+        compiled.map_err(|error| error.or_help("to build the image without bytecode, give it `bytecode = false`"))
     }
-    output.flush().on_path("write", job)
+}
+
+/// Cuts `modules` wherever a piece has reached [`PIECE_BYTES`].
+fn pieces(modules: &[Module]) -> Vec<&[Module]> {
+    let mut bytes = 0;
+    let ends_piece = |module: &Module| {
+        bytes += module.size;
+        let is_full = bytes >= PIECE_BYTES;
+        if is_full {
+            bytes = 0;
+        }
+        is_full
+    };
+    modules.split_inclusive(ends_piece).collect()
 }

@@ -1,23 +1,28 @@
 """Compiles sources to checked, hash-based bytecode, as compile.py does.
 
-It starts once for each of a hundred wheels, with no bytecode of its own, so it imports only what is built in.
-The one argument is a file. For each module that has three lines, with the path that it will have, the file to write
-and the size of its source, and then the source.
+Python takes as long to start as a small wheel takes to compile. So this starts once, and compiles each job in a fork
+of itself, which has seen no other job. It has no bytecode of its own, so it imports only what is built in.
+
+The one argument is the file of the job. Each line of the input says that a job is there, and is answered with the
+status of its fork. A job begins with the size and the name of the folder to write in. Then each module has three lines,
+with the path that it will have, the file to write and the size of its source, and then the source.
 """
 
 import _frozen_importlib_external
 import _imp
 import _warnings
+import gc
 import marshal
+import posix
 import sys
 
 MAGIC = _frozen_importlib_external.MAGIC_NUMBER
 CHECKED_HASH = (0b11).to_bytes(4, "little")
 
 
-def main() -> None:
-    _warnings.filters.insert(0, ("ignore", None, Warning, None, 0))
+def compile_job() -> None:
     with open(sys.argv[1], "rb") as job:
+        posix.chdir(job.read(int(job.readline())))
         while installed := job.readline()[:-1].decode():
             target = job.readline()[:-1]
             source = job.read(int(job.readline()))
@@ -29,6 +34,18 @@ def main() -> None:
             source_hash = _imp.source_hash(int.from_bytes(MAGIC, "little"), source)
             with open(target, "wb") as output:
                 output.write(MAGIC + CHECKED_HASH + source_hash + marshal.dumps(code))
+
+
+def main() -> None:
+    _warnings.filters.insert(0, ("ignore", None, Warning, None, 0))
+    # Compiling leaves no cycles to collect.
+    gc.disable()
+    while sys.stdin.buffer.readline():
+        fork = posix.fork()
+        if fork == 0:
+            compile_job()
+            posix._exit(0)
+        print(posix.waitpid(fork, 0)[1], flush=True)
 
 
 main()

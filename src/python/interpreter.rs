@@ -10,6 +10,7 @@ use rattler_conda_types::Subdir;
 use rattler_conda_types::package::{PackageFile, PathsEntry, PathsJson};
 use rattler_package_streaming::read::stream_tar_bz2;
 use rattler_package_streaming::seek::{stream_conda_content, stream_conda_info};
+use tempfile::TempDir;
 
 use super::conda::{self, System};
 use super::{PREFIX, Wheels};
@@ -95,23 +96,39 @@ impl Unpacking<'_> {
     }
 }
 
-impl Wheels<'_> {
-    /// The files of the packages whose names are `wanted`, by path in the image.
-    ///
-    /// The large ones are in `scratch`. Of two packages with one path, the first has it.
-    pub fn interpreter_items(&self, scratch: &Path, wanted: fn(&str) -> bool) -> Result<BTreeMap<String, Item>> {
-        conda::fetch(self.session, &self.locked.interpreter)?;
-        let packages: Vec<&CondaPackage> =
-            self.locked.interpreter.iter().filter(|package| wanted(&package.name)).collect();
-        let unpack = |package: &&CondaPackage| {
-            self.unpack(package, &scratch.join(package.hash.hex()))
-                .context(|| format!("cannot unpack {}", package.file))
-        };
+/// The files of an interpreter's packages.
+pub struct Unpacked {
+    /// Each package's name, and its files by their path in the image.
+    packages: Vec<(String, BTreeMap<String, Item>)>,
+    /// Holds the large files.
+    _scratch: TempDir,
+}
+
+impl Unpacked {
+    /// The files of the packages whose names are `wanted`. Of two packages with one path, the first has it.
+    pub fn items(&self, wanted: fn(&str) -> bool) -> BTreeMap<&String, &Item> {
         let mut items = BTreeMap::new();
-        for (path, item) in self.session.cpu.map(&packages, unpack)?.into_iter().flatten() {
-            items.entry(format!("{}/{path}", &PREFIX[1..])).or_insert(item);
+        for (_, files) in self.packages.iter().filter(|(name, _)| wanted(name)) {
+            for (path, item) in files {
+                items.entry(path).or_insert(item);
+            }
         }
-        Ok(items)
+        items
+    }
+}
+
+impl Wheels<'_> {
+    pub(super) fn unpack_interpreter(&self) -> Result<Unpacked> {
+        conda::fetch(self.session, &self.locked.interpreter)?;
+        let scratch = self.session.store.scratch()?;
+        let unpack = |package: &CondaPackage| {
+            let stem = scratch.path().join(package.hash.hex());
+            let items = self.unpack(package, &stem).context(|| format!("cannot unpack {}", package.file))?;
+            let in_image = items.into_iter().map(|(path, item)| (format!("{}/{path}", &PREFIX[1..]), item));
+            Ok((package.name.clone(), in_image.collect()))
+        };
+        let packages = self.session.cpu.map(&self.locked.interpreter, unpack)?;
+        Ok(Unpacked { packages, _scratch: scratch })
     }
 
     fn unpack(&self, package: &CondaPackage, stem: &Path) -> Result<BTreeMap<String, Item>> {

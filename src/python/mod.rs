@@ -2,6 +2,7 @@
 
 mod build;
 mod bytecode;
+mod compilers;
 pub mod conda;
 mod default_index;
 mod direct;
@@ -28,6 +29,7 @@ mod section;
 pub mod syntax;
 mod system;
 mod target;
+mod toolchain;
 mod uv;
 mod uv_settings;
 pub mod wheel;
@@ -45,6 +47,7 @@ pub use mixture::{Mixture, Release};
 pub use resolve::Policy;
 pub use section::resolve;
 pub use system::SystemPython;
+pub use toolchain::Toolchain;
 
 use crate::digest::{Digest, Fields};
 use crate::error;

@@ -1,5 +1,6 @@
-//! Child processes and Ctrl-C. Every child is registered, so that an interruption stops them all.
+//! Child processes and Ctrl-C. Every child is registered while it works, so that an interruption stops them all.
 
+use std::ffi::OsStr;
 use std::io::{self, Read};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Child, Command, ExitStatus, Output, Stdio};
@@ -150,10 +151,19 @@ impl Hold {
 
     /// For something that has `grace` to end by itself first.
     pub fn with_grace(grace: Duration) -> Result<Self> {
+        Self::on(Target::Held(grace))
+    }
+
+    /// For a helper in a group of its own that is idle at other times. An interruption stops that group.
+    pub fn on_group(helper: &Child) -> Result<Self> {
+        Self::on(Target::Group(Pid::from_child(helper)))
+    }
+
+    fn on(target: Target) -> Result<Self> {
         let mut children = locked(&CHILDREN);
         check_interrupt()?;
-        children.push(Target::Held(grace));
-        Ok(Self(Target::Held(grace)))
+        children.push(target);
+        Ok(Self(target))
     }
 }
 
@@ -238,13 +248,8 @@ fn read_all(pipe: Option<impl Read>) -> Vec<u8> {
 
 /// Runs a helper to its end, and collects what it prints.
 pub fn output(command: &mut Command) -> Result<Output> {
-    die_with_parent(command);
-    collect(command)
-}
-
-fn collect(command: &mut Command) -> Result<Output> {
     command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
-    let mut running = Running::register(command, Target::Process)?;
+    let mut running = Running::start(command)?;
     let output_pipe = running.child.stdout.take();
     let error_pipe = running.child.stderr.take();
     let (stdout, stderr) = std::thread::scope(|scope| {
@@ -259,13 +264,6 @@ fn collect(command: &mut Command) -> Result<Output> {
 /// Runs a helper that must succeed, and returns its standard output. A failure carries the end of what it printed.
 pub fn succeed(command: &mut Command) -> Result<String> {
     let output = output(command)?;
-    conclude(command, &output)
-}
-
-/// As [`succeed`], for one of many short helpers that write only to scratch space, and so may outlive a killed `mxb`.
-/// That lets it start without a fork, which costs as much as a small helper does.
-pub fn succeed_briefly(command: &mut Command) -> Result<String> {
-    let output = collect(command)?;
     conclude(command, &output)
 }
 
@@ -304,12 +302,17 @@ fn conclude(command: &Command, output: &Output) -> Result<String> {
     if output.status.success() {
         return Ok(String::from_utf8_lossy(&output.stdout).into_owned());
     }
+    Err(failure(command.get_program(), output))
+}
+
+/// The end of what a failed helper printed, or else how it ended.
+pub fn failure(program: &OsStr, output: &Output) -> Error {
     let said = String::from_utf8_lossy(if output.stderr.is_empty() { &output.stdout } else { &output.stderr });
     let lines: Vec<&str> = said.trim().lines().collect();
     if lines.is_empty() {
-        return Err(error!("`{}` {}", command.get_program().display(), describe_exit(output.status)));
+        return error!("`{}` {}", program.display(), describe_exit(output.status));
     }
-    Err(Error::new(lines[lines.len().saturating_sub(LINES_IN_ERROR)..].join("\n")))
+    Error::new(lines[lines.len().saturating_sub(LINES_IN_ERROR)..].join("\n"))
 }
 
 /// The exit code as a shell reports it.

@@ -1,6 +1,5 @@
 //! Layers that go through the pinned compressor, and plain tars.
 
-use std::collections::BTreeMap;
 use std::io::{Read, Write};
 
 use flate2::CrcWriter;
@@ -18,10 +17,10 @@ use crate::system::process;
 /// Compressing is the slowest part of a build, and the higher levels save little.
 const LEVEL: u32 = 3;
 
-/// `items` are by their path in the image, without its first slash.
-pub fn write_items(
+/// `items` come in the order of their paths in the image, which have no first slash.
+pub fn write_items<'a>(
     store: &Store,
-    items: &BTreeMap<String, Item>,
+    items: impl IntoIterator<Item = (&'a String, &'a Item)>,
     folders: &Folders,
     progress: &Progress,
 ) -> Result<Layer> {
@@ -33,7 +32,11 @@ pub fn write_stream(store: &Store, mut tar: impl Read) -> Result<Layer> {
     compress(store, |output| Ok(std::io::copy(&mut tar, output).map(drop)?))
 }
 
-pub fn write_tar(tar: &mut impl Write, items: &BTreeMap<String, Item>, folders: &Folders) -> Result<()> {
+pub fn write_tar<'a>(
+    tar: &mut impl Write,
+    items: impl IntoIterator<Item = (&'a String, &'a Item)>,
+    folders: &Folders,
+) -> Result<()> {
     let mut headers = Headers::new(folders.clone());
     for (path, item) in items {
         process::check_interrupt()?;

@@ -1,0 +1,149 @@
+//! The Python processes that compile bytecode.
+//!
+//! What a process has seen shows in marshal's output. So each job gets one that has seen nothing else: a new one
+//! for all of a wheel, or a fork of one that waits for the many small jobs of a list.
+
+use std::io::{BufRead, BufReader, BufWriter, Write};
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, ExitStatus, Output, Stdio};
+use std::sync::Mutex;
+
+use tempfile::TempDir;
+
+use crate::error::{Context, Result};
+use crate::store::{Store, files};
+use crate::system::mutex::locked;
+use crate::system::process::{self, Hold};
+
+const COMPILER_OF_ALL: &str = include_str!("compile.py");
+const COMPILER_OF_LISTED: &str = include_str!("compile_listed.py");
+
+/// A module to compile.
+pub struct Source {
+    /// Its path in the image.
+    pub installed: String,
+    /// The file to write, below the job's folder.
+    pub target: String,
+    pub text: Vec<u8>,
+}
+
+fn command(python: &Path, script: &str, scratch: &Path, job: &Path) -> Command {
+    let mut command = Command::new(python);
+    command.args(["-S", "-c", script]).arg(job).current_dir(scratch).env_clear();
+    command.envs([("PYTHONHASHSEED", "0"), ("PYTHONDONTWRITEBYTECODE", "1"), ("PYTHONUTF8", "1")]);
+    // What has been imported, and how, shows in marshal's output. An empty prefix makes that the same everywhere.
+    command.env("PYTHONPYCACHEPREFIX", scratch);
+    // glibc would otherwise give back the memory of each syntax tree, and take it again for the next.
+    command.envs([("MALLOC_TRIM_THRESHOLD_", "33554432"), ("MALLOC_MMAP_THRESHOLD_", "33554432")]);
+    command
+}
+
+/// Has a new process do `job`, which `compile.py` describes.
+pub fn compile_all(store: &Store, python: &Path, job: &serde_json::Value) -> Result<()> {
+    let scratch = store.scratch()?;
+    let file = scratch.path().join("job.json");
+    std::fs::write(&file, job.to_string()).on_path("write", &file)?;
+    process::succeed(&mut command(python, COMPILER_OF_ALL, scratch.path(), &file)).map(drop)
+}
+
+/// The processes of `compile_listed.py` that wait for a job, all of one interpreter.
+#[derive(Default)]
+pub struct Compilers {
+    idle: Mutex<Vec<Compiler>>,
+}
+
+impl Compilers {
+    /// Compiles `sources` into `folder`, in their order. The caller holds a permit, which bounds the processes too.
+    pub fn compile(
+        &self,
+        store: &Store,
+        python: &Path,
+        sources: impl Iterator<Item = Result<Source>>,
+        folder: &Path,
+    ) -> Result<()> {
+        let idle = locked(&self.idle).pop();
+        let mut compiler = match idle {
+            Some(compiler) => compiler,
+            None => Compiler::start(store, python)?,
+        };
+        write_job(&compiler.job(), sources, folder)?;
+        compiler.do_job()?;
+        locked(&self.idle).push(compiler);
+        Ok(())
+    }
+}
+
+/// It ends when its input does, so it does not outlive a killed `mxb` by more than one job.
+struct Compiler {
+    python: PathBuf,
+    child: Child,
+    /// Holds the job, and what the process has complained of.
+    scratch: TempDir,
+}
+
+const JOB: &str = "job";
+const COMPLAINTS: &str = "complaints";
+
+impl Compiler {
+    fn start(store: &Store, python: &Path) -> Result<Self> {
+        let scratch = store.scratch()?;
+        let complaints = files::create(&scratch.path().join(COMPLAINTS), false)?;
+        let mut command = command(python, COMPILER_OF_LISTED, scratch.path(), Path::new(JOB));
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(complaints).process_group(0);
+        let child = command.spawn().on_path("start", python)?;
+        Ok(Self { python: python.to_owned(), child, scratch })
+    }
+
+    fn job(&self) -> PathBuf {
+        self.scratch.path().join(JOB)
+    }
+
+    fn do_job(&mut self) -> Result<()> {
+        let hold = Hold::on_group(&self.child)?;
+        let answer = self.ask();
+        drop(hold);
+        process::check_interrupt()?;
+        let status = match answer {
+            Some(status) => status,
+            None => self.child.wait().context(|| "cannot wait for Python")?,
+        };
+        if answer.is_some() && status.success() {
+            // Its pages are then never written to the disk.
+            return std::fs::remove_file(self.job()).on_path("remove", &self.job());
+        }
+        let complaints = self.scratch.path().join(COMPLAINTS);
+        let stderr = std::fs::read(&complaints).on_path("read", &complaints)?;
+        Err(process::failure(self.python.as_os_str(), &Output { status, stdout: Vec::new(), stderr }))
+    }
+
+    /// How the job's fork has ended. Absent if the process itself has.
+    fn ask(&mut self) -> Option<ExitStatus> {
+        self.child.stdin.as_mut()?.write_all(b"\n").ok()?;
+        let mut answer = String::new();
+        BufReader::new(self.child.stdout.as_mut()?).read_line(&mut answer).ok()?;
+        Some(ExitStatus::from_raw(answer.trim().parse().ok()?))
+    }
+}
+
+impl Drop for Compiler {
+    fn drop(&mut self) {
+        // Each fails only if the process has been waited for already.
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}
+
+fn write_job(job: &Path, sources: impl Iterator<Item = Result<Source>>, folder: &Path) -> Result<()> {
+    let mut output = BufWriter::new(files::create(job, false)?);
+    let folder = std::path::absolute(folder).on_path("find", folder)?;
+    let name = folder.as_os_str().as_encoded_bytes();
+    writeln!(output, "{}", name.len()).on_path("write", job)?;
+    output.write_all(name).on_path("write", job)?;
+    for source in sources {
+        let Source { installed, target, text } = source?;
+        writeln!(output, "{installed}\n{target}\n{}", text.len()).on_path("write", job)?;
+        output.write_all(&text).on_path("write", job)?;
+    }
+    output.flush().on_path("write", job)
+}
