@@ -18,6 +18,12 @@ use crate::text;
 /// For the large wheels of an image. A machine with more cores builds more layers at once, and gets one for each.
 const FEWEST_CONNECTIONS: usize = 3;
 
+enum Download<'a> {
+    Wheel(&'a Package),
+    /// All of its packages.
+    Interpreter,
+}
+
 impl Tools<'_> {
     /// The lock holds an address without its login or local folder. This keeps the whole one at hand.
     pub(super) fn remember_address(&self, direct: &Direct) {
@@ -143,42 +149,63 @@ impl Wheels<'_> {
     pub fn fetch_packages<'p>(&self, packages: impl IntoIterator<Item = &'p Package>) -> Result<()> {
         let mut missing = self.lacking(packages);
         missing.sort_by_key(|package| std::cmp::Reverse(package.size));
-        self.fetch_in_order(missing, usize::MAX)
+        self.fetch_in_order(missing, None, usize::MAX)
     }
 
     /// As [`Self::fetch_packages`], for an image that is built meanwhile. One layer's wheels come after another's, the
     /// smallest layer first, so that there is something to build and to upload from the start.
     pub fn fetch_by_layer<'p>(&self, packages: impl IntoIterator<Item = &'p Package>) -> Result<()> {
+        self.fetch_in_order(self.lacking_by_layer(packages), None, self.connections())
+    }
+
+    fn connections(&self) -> usize {
+        self.session.cpu.size().max(FEWEST_CONNECTIONS)
+    }
+
+    fn lacking_by_layer<'p>(&self, packages: impl IntoIterator<Item = &'p Package>) -> Vec<&'p Package> {
         let mut missing = self.lacking(packages);
         if missing.is_empty() {
-            return Ok(());
+            return missing;
         }
         let mut layers = groups::group(&self.locked.packages, groups::USUAL_MOST);
         layers.sort_by_key(|layer| layer.iter().filter_map(|package| package.size).sum::<u64>());
         let order = layers.concat();
         missing.sort_by_cached_key(|package| order.iter().position(|other| other.name == package.name));
-        self.fetch_in_order(missing, self.session.cpu.size().max(FEWEST_CONNECTIONS))
+        missing
     }
 
     fn lacking<'p>(&self, packages: impl IntoIterator<Item = &'p Package>) -> Vec<&'p Package> {
         packages.into_iter().filter(|package| self.cached_wheel(package).is_none()).collect()
     }
 
-    /// No more than `width` large files are downloaded at a time.
-    fn fetch_in_order(&self, missing: Vec<&Package>, width: usize) -> Result<()> {
+    /// No more than `width` large files are downloaded at a time. The interpreter comes once the wheels that have
+    /// started amount to `interpreter_after` bytes, or not at all.
+    fn fetch_in_order(&self, missing: Vec<&Package>, interpreter_after: Option<u64>, width: usize) -> Result<()> {
         let (sources, wheels): (Vec<&Package>, Vec<&Package>) =
             missing.into_iter().partition(|package| package.build.is_some());
+        let mut progress = Progress::hidden();
         if !wheels.is_empty() {
             let bytes = wheels.iter().filter_map(|package| package.size).sum();
             let what = format!("{} of {} ({})", text::count(wheels.len(), "wheel"), self.id, text::size(bytes));
-            let progress = self.session.reporter.progress("Downloading", what, Some(bytes));
-            let window = Window::new(width);
-            let numbered: Vec<(usize, &Package)> = wheels.into_iter().enumerate().collect();
-            self.session.http.pool.map(&numbered, |(position, package)| {
-                let _turn = window.enter(*position, package.size.unwrap_or(0));
-                self.download(package, &progress)
-            })?;
+            progress = self.session.reporter.progress("Downloading", what, Some(bytes));
         }
+        let mut downloads: Vec<Download<'_>> = wheels.iter().copied().map(Download::Wheel).collect();
+        if let Some(bytes) = interpreter_after {
+            downloads.insert(count_within(&wheels, bytes), Download::Interpreter);
+        }
+        let window = Window::new(width);
+        let numbered: Vec<(usize, Download<'_>)> = downloads.into_iter().enumerate().collect();
+        self.session.http.pool.map(&numbered, |(position, download)| match download {
+            Download::Wheel(package) => {
+                let _turn = window.enter(*position, package.size.unwrap_or(0));
+                self.download(package, &progress).map(drop)
+            }
+            Download::Interpreter => {
+                let _turn = window.enter(*position, 0);
+                conda::fetch(self.session, &self.locked.interpreter)
+            }
+        })?;
+        drop(progress);
         self.session.cpu.map(&sources, |package| self.built_wheel(package)).map(drop)
     }
 
@@ -189,12 +216,16 @@ impl Wheels<'_> {
     }
 
     /// As [`Self::fetch`], for an image that is built meanwhile.
+    ///
+    /// The interpreter's layer takes seconds to compress, and a wheel's is ready at once. So the upload gets as many
+    /// bytes of wheels to begin with as the interpreter will keep it waiting for.
     pub fn fetch_for_image(&self) -> Result<()> {
-        std::thread::scope(|scope| {
-            let interpreter = scope.spawn(|| conda::fetch(self.session, &self.locked.interpreter));
-            let wheels = self.fetch_by_layer(self.portable_packages());
-            interpreter.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)).and(wheels)
-        })
+        let interpreter_bytes = self.locked.interpreter.iter().map(|package| package.size).sum();
+        self.fetch_in_order(
+            self.lacking_by_layer(self.portable_packages()),
+            Some(interpreter_bytes),
+            self.connections(),
+        )
     }
 
     fn portable_packages(&self) -> impl Iterator<Item = &Package> {
@@ -209,4 +240,16 @@ impl Wheels<'_> {
         }
         Ok(())
     }
+}
+
+/// How many of the first `wheels` fit into `bytes`.
+fn count_within(wheels: &[&Package], bytes: u64) -> usize {
+    let mut total = 0;
+    for (position, wheel) in wheels.iter().enumerate() {
+        total += wheel.size.unwrap_or(0);
+        if total > bytes {
+            return position;
+        }
+    }
+    wheels.len()
 }
