@@ -17,10 +17,12 @@ tar -C root -cf - . | zstd --quiet -T2 -o layer.tar.zst
 """
 
 # With -B nothing stays for the next start, as in a container. That spares the image without bytecode the writing.
+# The time ends with the imports. Python would take seconds more to take them apart, which no training waits for.
 START = """
 mount --rbind /dev "$1/dev"
 mount -t proc proc "$1/proc"
-exec chroot "$1" /usr/bin/env -i HOME=/tmp JAX_PLATFORMS=cpu /opt/python/bin/python -B -c "import $2"
+exec chroot "$1" /usr/bin/env -i HOME=/tmp JAX_PLATFORMS=cpu /opt/python/bin/python -B \\
+  -c "import os, $2; os._exit(0)"
 """
 
 
