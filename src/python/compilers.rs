@@ -147,3 +147,19 @@ fn write_job(job: &Path, sources: impl Iterator<Item = Result<Source>>, folder: 
     }
     output.flush().on_path("write", job)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_process_that_ends_without_an_answer_has_compiled_nothing_whatever_its_status() {
+        let cache = tempfile::tempdir().unwrap();
+        let store = Store::new(cache.path());
+        for (program, said) in [("/usr/bin/true", "0"), ("/usr/bin/false", "1")] {
+            let result = Compilers::default().compile(&store, Path::new(program), std::iter::empty(), cache.path());
+            let error = result.unwrap_err().to_string();
+            assert!(error.contains(program) && error.contains(said), "{error}");
+        }
+    }
+}

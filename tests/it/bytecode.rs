@@ -123,6 +123,45 @@ fn a_new_lock_gives_bytecode_for_what_the_trainer_imports() {
 }
 
 #[test]
+fn a_large_package_is_compiled_whole_and_the_same_on_any_number_of_cores() {
+    let with_large_flax = || {
+        let project = with_default();
+        let mut flax = Wheel::new("flax", "2");
+        for module in ["configurations", "errors", "struct", "traverse_util"] {
+            let source = format!("{}NAME = '{module}'\n", "# A line that only takes room.\n".repeat(250_000));
+            flax = flax.file(&format!("flax/{module}.py"), source);
+        }
+        project.index.add(flax);
+        project
+    };
+    let project = with_large_flax();
+    project.mxb("apply -j6").ok();
+    let image = export(&project);
+    assert_eq!(bytecode_of_wheels(&image).iter().filter(|path| path.starts_with("/flax/")).count(), 5);
+    for module in ["errors", "struct"] {
+        let compiled = image.file(&format!("{SITE}/flax/__pycache__/{module}.cpython-312.pyc")).unwrap();
+        require_valid(&project, &image, &format!("flax/{module}.py"), &compiled.content);
+    }
+    require_same_elsewhere(&project, with_large_flax(), &image);
+}
+
+/// Compiling `import *` interns that string, and marshal then writes it in another way for the rest of the process.
+#[test]
+fn a_package_gets_the_same_bytecode_whatever_was_compiled_before_it() {
+    let bytecode_of_flax = |module_of_jax: &str| {
+        let project = with_default();
+        project.index.add(Wheel::new("flax", "2").file("flax/struct.py", "STAR = '*'\nACCENT = 'é'\n"));
+        project.index.add(Wheel::new("jax", "3").file("jax/core.py", module_of_jax));
+        project.edit("jax = '1'", "jax = '3'");
+        project.mxb("apply -j1").ok();
+        let image = export(&project);
+        assert!(image.file(&format!("{SITE}/jax/__pycache__/core.cpython-312.pyc")).is_some());
+        image.file(&format!("{SITE}/flax/__pycache__/struct.cpython-312.pyc")).unwrap().content.clone()
+    };
+    assert_eq!(bytecode_of_flax("from os import *\né = 1\n"), bytecode_of_flax(""));
+}
+
+#[test]
 fn an_old_lock_keeps_its_digest_until_it_opts_in_which_repeats_no_run() {
     let project = with_default();
     project.edit("[image.i]", "[run.r]\nimage = 'i'\ncommand = ['true']\n[image.i]");
