@@ -37,6 +37,11 @@ bytecode = false
 push = ["{BASE}"]
 """
 
+ONLY_INTERPRETER = """
+wheels.cpu.python = "3.12"
+image.cpu = { wheels = "cpu", bytecode = false }
+"""
+
 OURS = f"""
 [source.code]
 path = "src"
@@ -115,6 +120,11 @@ class Inputs:
         names = {package["file"] for package in before}
         self.wheels = [wheel for wheel in workspace.wheels if wheel.name in names]
         require(len(self.wheels) == len(names), "the wheels are not the example's")
+        self.only_interpreter = workspace.example("publish-interpreter")
+        (self.only_interpreter / MANIFEST).write_text(ONLY_INTERPRETER)
+        run(workspace.mxb("lock"), self.only_interpreter)
+        lock = self.only_interpreter / LOCK
+        lock.write_text(workspace.with_small_interpreter(lock.read_text()))
 
     def lock(self, rig: Rig, pin: str) -> tuple[str, str]:
         project = self.workspace.example("publish")
@@ -173,17 +183,23 @@ def compare(workspace: Workspace, rounds: int) -> Iterator[Comparison]:
             workspace.fill_with_downloads(cache)
             link(inputs.new_blob(), cache / "v1/blobs" / inputs.new_blob().name)
 
+        def reset_to_interpreter() -> None:
+            """Like the peers, mxb then starts with its Python made."""
+            reset_ours()
+            run(workspace.mxb("apply", "--locked", "--offline", cache=cache), inputs.only_interpreter)
+
         apply = [*rig.prefix, *workspace.mxb("apply", "--locked", cache=cache)]
         whole = rig.bash(HAND_WHEELS + HAND_SOURCE + HAND_COLD + HAND_TOP, workspace.uv, workspace.python)
         forget = rig.bash(f'"$1" system prune --all --force && "$1" pull {BASE}', DOCKER)
         ours = Tool("mxb", dict.fromkeys(JOBS, apply), reset_ours)
+        given = Tool("mxb, with its interpreter's layer built", {COLD: apply}, reset_to_interpreter)
         hand = Tool("uv, tar, zstd and crane", {COLD: whole, EDIT: rig.bash(HAND_SOURCE + HAND_TOP)}, lambda: None)
         version = run([*rig.prefix, DOCKER, "version", "--format={{.Server.Version}}"], rig.state).partition("+")[0]
         build = rig.bash(DOCKER_BUILD, DOCKER)
         docker = Tool(
             f"Docker {version} with BuildKit, uv and zstd", dict.fromkeys(JOBS, build), lambda: run(forget, rig.state)
         )
-        for tool in ([ours, hand, docker] + [ours, hand] * workspace.size(2, 0)) * rounds:
+        for tool in ([ours, given, hand, docker] + [ours, given, hand] * workspace.size(2, 0)) * rounds:
             rig.reset_registry()
             tool.reset()
             for job, command in tool.commands.items():
@@ -196,10 +212,10 @@ def compare(workspace: Workspace, rounds: int) -> Iterator[Comparison]:
             require(tool is not docker or top["mediaType"].endswith("zstd"), "Docker did not use zstd")
         empty(cache)
         empty(inputs.project)
-    yield from judge(ours, hand, docker, floor(inputs.wheels))
+    yield from judge(ours, given, hand, docker, floor(inputs.wheels))
 
 
-def judge(ours: Tool, hand: Tool, docker: Tool, floor_seconds: float) -> Iterator[Comparison]:
+def judge(ours: Tool, given: Tool, hand: Tool, docker: Tool, floor_seconds: float) -> Iterator[Comparison]:
     def faster(job: str, peer: Tool, times: float) -> Target:
         ratio = peer.result(job).wall / ours.result(job).wall
         return Target(f"{times:g} times as fast as {peer.name}", f"{ratio:.1f} times", ratio >= times)
@@ -208,11 +224,13 @@ def judge(ours: Tool, hand: Tool, docker: Tool, floor_seconds: float) -> Iterato
         found = ours.uploaded[job] / 1e6
         return Target(f"under {megabytes} MB uploaded", f"{found:.1f} MB", found < megabytes)
 
+    alike = hand.result(COLD).wall / given.result(COLD).wall
     memory = ours.result(COLD).megabytes
     targets = {
         COLD: [
             faster(COLD, docker, 12),
             faster(COLD, hand, 3.2),
+            Target("the same when neither builds an interpreter", f"{alike:.1f} times", alike >= 3.2),
             Target("under 300 MB of memory", f"{memory:.0f} MB", memory < 300),
         ],
         EDIT: [faster(EDIT, docker, 10), lighter(EDIT, 2)],
@@ -221,5 +239,5 @@ def judge(ours: Tool, hand: Tool, docker: Tool, floor_seconds: float) -> Iterato
     }
     for job in JOBS:
         note = f" (inflating and hashing the wheels once takes {duration(floor_seconds)} of CPU)" if job == COLD else ""
-        results = [tool.result(job) for tool in (ours, hand, docker) if job in tool.commands]
+        results = [tool.result(job) for tool in (ours, given, hand, docker) if job in tool.commands]
         yield Comparison(job + note, results, targets[job])

@@ -19,8 +19,7 @@ use crate::rootfs::{self, Item};
 use crate::store::files;
 use crate::system::pool::Pool;
 
-/// A package with more listed source is several jobs, so that it does not keep the other cores waiting.
-/// Like a list, this is part of what a lock's digest follows from.
+/// A package with more listed source is several jobs, which four cores or more can share.
 const PIECE_BYTES: u64 = 12 << 20;
 
 /// The modules that get bytecode.
@@ -241,6 +240,12 @@ impl Wheels<'_> {
         })
     }
 
+    /// Before 3.12, a module's bytecode depends on the modules that its job has compiled before it.
+    fn can_compile_in_pieces(&self) -> bool {
+        let minor = self.locked.python.split('.').nth(1).and_then(|minor| minor.parse::<u32>().ok());
+        minor.is_some_and(|minor| minor >= 12)
+    }
+
     fn compile(
         &self,
         modules: Modules,
@@ -272,8 +277,11 @@ impl Wheels<'_> {
                 let _permit = session.cpu.acquire()?;
                 compilers::compile_all(&session.store, &python, &sources.job(chosen, folder, &tag))
             }
-            // The other cores are left to the layers that an upload waits for, or to a run that has started.
-            Modules::Listed(_) => Pool::new(session.cpu.size() / 2).map(&pieces(chosen), compile_piece).map(drop),
+            Modules::Listed(_) => {
+                let pieces = if self.can_compile_in_pieces() { pieces(chosen) } else { vec![chosen] };
+                // The other cores are left to the layers that an upload waits for, or to a run that has started.
+                Pool::new(session.cpu.size() / 2).map(&pieces, compile_piece).map(drop)
+            }
         };
         compiled.map_err(|error| error.or_help("to build the image without bytecode, give it `bytecode = false`"))
     }

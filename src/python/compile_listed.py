@@ -3,9 +3,9 @@
 Python takes as long to start as a small wheel takes to compile. So this starts once, and compiles each job in a fork
 of itself, which has seen no other job. It has no bytecode of its own, so it imports only what is built in.
 
-The one argument is the file of the job. Each byte of the input says that a job is there, and is answered with the
-status of its fork. A job begins with the size and the name of the folder to write in. Then each module has three lines,
-with the path that it will have, the file to write and the size of its source, and then the source.
+The one argument is the file of the job. Each byte of the input says that a job is there, and is answered with a
+zero byte and the status of its fork. A job begins with the size and the name of the folder to write in. Then each
+module has three lines, with the path that it will have, the file to write and the size of its source, and the source.
 
 Before Python 3.11, every name that the process knows shows in marshal's output. So a new name here changes digests,
 and the loop calls only `posix`, which learns none between two jobs.
@@ -27,7 +27,7 @@ def main() -> None:
     while posix.read(0, 1):
         fork = posix.fork()
         if fork != 0:
-            posix.write(1, b"%d\n" % posix.waitpid(fork, 0)[1])
+            posix.write(1, b"\0%d\n" % posix.waitpid(fork, 0)[1])
             continue
         with open(sys.argv[1], "rb") as job:
             posix.chdir(job.read(int(job.readline())))

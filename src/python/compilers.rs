@@ -3,10 +3,10 @@
 //! What a process has seen shows in marshal's output. So each job gets one that has seen nothing else: a new one
 //! for all of a wheel, or a fork of one that waits for the many small jobs of a list.
 
-use std::io::{BufRead, BufReader, BufWriter, Write};
+use std::io::{BufRead, BufReader, BufWriter, PipeReader, PipeWriter, Write};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, ExitStatus, Output, Stdio};
+use std::process::{Child, Command, ExitStatus, Output};
 use std::sync::Mutex;
 
 use tempfile::TempDir;
@@ -18,6 +18,7 @@ use crate::system::process::{self, Hold};
 
 const COMPILER_OF_ALL: &str = include_str!("compile.py");
 const COMPILER_OF_LISTED: &str = include_str!("compile_listed.py");
+const JOB: &str = "job";
 
 /// A module to compile.
 pub struct Source {
@@ -78,21 +79,22 @@ impl Compilers {
 struct Compiler {
     python: PathBuf,
     child: Child,
-    /// Holds the job, and what the process has complained of.
+    requests: PipeWriter,
+    /// Its complaints come this way too, since a full disk is a likely cause of them.
+    answers: BufReader<PipeReader>,
+    /// Holds the job.
     scratch: TempDir,
 }
-
-const JOB: &str = "job";
-const COMPLAINTS: &str = "complaints";
 
 impl Compiler {
     fn start(store: &Store, python: &Path) -> Result<Self> {
         let scratch = store.scratch()?;
-        let complaints = files::create(&scratch.path().join(COMPLAINTS), false)?;
+        let (input, requests) = std::io::pipe()?;
+        let (answers, output) = std::io::pipe()?;
         let mut command = command(python, COMPILER_OF_LISTED, scratch.path(), Path::new(JOB));
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(complaints).process_group(0);
+        command.stdin(input).stdout(output.try_clone()?).stderr(output).process_group(0);
         let child = command.spawn().on_path("start", python)?;
-        Ok(Self { python: python.to_owned(), child, scratch })
+        Ok(Self { python: python.to_owned(), child, requests, answers: BufReader::new(answers), scratch })
     }
 
     fn job(&self) -> PathBuf {
@@ -101,28 +103,22 @@ impl Compiler {
 
     fn do_job(&mut self) -> Result<()> {
         let hold = Hold::on_group(&self.child)?;
-        let answer = self.ask();
+        // If the process has ended, its last words say why.
+        let _ = self.requests.write_all(b"\n");
+        let mut complaints = Vec::new();
+        self.answers.read_until(0, &mut complaints)?;
+        let mut answer = String::new();
+        self.answers.read_line(&mut answer)?;
         drop(hold);
         process::check_interrupt()?;
-        let status = match answer {
-            Some(status) => status,
-            None => self.child.wait().context(|| "cannot wait for Python")?,
+        let status = match answer.trim().parse() {
+            // Without the job, its pages are never written to the disk.
+            Ok(0) => return std::fs::remove_file(self.job()).on_path("remove", &self.job()),
+            Ok(of_fork) => ExitStatus::from_raw(of_fork),
+            Err(_) => self.child.wait().context(|| "cannot wait for Python")?,
         };
-        if answer.is_some() && status.success() {
-            // Its pages are then never written to the disk.
-            return std::fs::remove_file(self.job()).on_path("remove", &self.job());
-        }
-        let complaints = self.scratch.path().join(COMPLAINTS);
-        let stderr = std::fs::read(&complaints).on_path("read", &complaints)?;
-        Err(process::failure(self.python.as_os_str(), &Output { status, stdout: Vec::new(), stderr }))
-    }
-
-    /// How the job's fork has ended. Absent if the process itself has.
-    fn ask(&mut self) -> Option<ExitStatus> {
-        self.child.stdin.as_mut()?.write_all(b"\n").ok()?;
-        let mut answer = String::new();
-        BufReader::new(self.child.stdout.as_mut()?).read_line(&mut answer).ok()?;
-        Some(ExitStatus::from_raw(answer.trim().parse().ok()?))
+        complaints.retain(|byte| *byte != 0);
+        Err(process::failure(self.python.as_os_str(), &Output { status, stdout: Vec::new(), stderr: complaints }))
     }
 }
 
@@ -156,10 +152,26 @@ mod tests {
     fn a_process_that_ends_without_an_answer_has_compiled_nothing_whatever_its_status() {
         let cache = tempfile::tempdir().unwrap();
         let store = Store::new(cache.path());
-        for (program, said) in [("/usr/bin/true", "0"), ("/usr/bin/false", "1")] {
+        for (program, code) in [("/usr/bin/true", 0), ("/usr/bin/false", 1)] {
             let result = Compilers::default().compile(&store, Path::new(program), std::iter::empty(), cache.path());
-            let error = result.unwrap_err().to_string();
-            assert!(error.contains(program) && error.contains(said), "{error}");
+            assert_eq!(result.unwrap_err().to_string(), format!("`{program}` exited with code {code}"));
         }
+    }
+
+    #[test]
+    fn bytecode_that_cannot_be_written_is_an_error_with_its_cause() {
+        let cache = tempfile::tempdir().unwrap();
+        let found = process::succeed(Command::new("python3").args(["-c", "import sys; print(sys.executable)"]));
+        let python = PathBuf::from(found.unwrap().trim());
+        let compilers = Compilers::default();
+        let store = Store::new(cache.path());
+        let compile_to = |target: &str| {
+            let source = Source { installed: "/a.py".to_owned(), target: target.to_owned(), text: b"a = 1".to_vec() };
+            compilers.compile(&store, &python, std::iter::once(Ok(source)), cache.path())
+        };
+        let error = compile_to("/dev/full").unwrap_err().to_string();
+        assert!(error.contains("No space left on device"), "{error}");
+        compile_to("a.pyc").unwrap();
+        assert!(cache.path().join("a.pyc").exists());
     }
 }

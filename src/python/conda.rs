@@ -1,6 +1,6 @@
 //! Programs from conda-forge, through rattler: the interpreter, and uv.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
 use rattler::install::{InstallDriver, InstallOptions, link_package};
@@ -186,6 +186,16 @@ pub fn fetch(session: &Session<'_>, packages: &[CondaPackage]) -> Result<()> {
     session.http.pool.map(&missing, download).map(drop).map_err(|error| error.or_help(MIRROR_HELP))
 }
 
+/// A folder with the files of a package that has been fetched, as it has them.
+pub fn unpack(session: &Session<'_>, package: &CondaPackage) -> Result<PathBuf> {
+    session.store.tree(&Fields::new().set("package", package.hash).key("conda-package/1"), |target| {
+        let _permit = session.cpu.acquire()?;
+        let file = std::io::BufReader::new(session.store.open_checked(&package.hash)?);
+        let extract = if package.file.ends_with(".conda") { extract_conda_via_buffering } else { extract_tar_bz2 };
+        extract(file, target).map(drop).context(|| format!("cannot unpack {}", package.file))
+    })
+}
+
 /// Installs `packages` into `folder`, set up to run from `prefix`.
 pub fn install(
     session: &Session<'_>,
@@ -195,14 +205,7 @@ pub fn install(
     prefix: &Path,
 ) -> Result<()> {
     fetch(session, packages)?;
-    let unpacked = session.cpu.map(packages, |package| {
-        session.store.tree(&Fields::new().set("package", package.hash).key("conda-package/1"), |target| {
-            let _permit = session.cpu.acquire()?;
-            let file = std::io::BufReader::new(session.store.open_checked(&package.hash)?);
-            let extract = if package.file.ends_with(".conda") { extract_conda_via_buffering } else { extract_tar_bz2 };
-            extract(file, target).map(drop).context(|| format!("cannot unpack {}", package.file))
-        })
-    })?;
+    let unpacked = session.cpu.map(packages, |package| unpack(session, package))?;
     let _permit = session.cpu.acquire()?;
     session.http.runtime()?.block_on(async {
         let (driver, target) = (InstallDriver::builder().finish(), Prefix::create(folder)?);

@@ -1,25 +1,24 @@
 //! Finds the user's default index. `mxb` has no address of its own: it reads the settings of uv, then of pip,
-//! and then asks the pip that comes with the interpreter.
+//! and then the default of the pip that comes with the interpreter.
 
 use std::path::PathBuf;
-use std::process::Command;
 
 use configparser::ini::Ini;
+use regex::Regex;
 
-use super::{Wheels, uv_settings};
+use super::{Wheels, conda, uv_settings};
+use crate::archive::zip;
 use crate::digest::Fields;
+use crate::error;
 use crate::error::{Context, Result};
 use crate::remote::http::Address;
+use crate::store::files;
 use crate::system::host::Host;
-use crate::system::process;
 use crate::text;
 
-const PIPS_DEFAULT: &str = "
-import ensurepip, pathlib, sys
-sys.path[:0] = map(str, pathlib.Path(ensurepip.__file__).parent.glob('_bundled/pip-*.whl'))
-from pip._internal.models.index import PyPI
-print(PyPI.simple_url)
-";
+/// The module in which pip has its default, and the line.
+const PIPS_MODULE: &str = "pip/_internal/models/index.py";
+const PIPS_DEFAULT: &str = r#"(?m)^PyPI = PackageIndex\(\s*"([^"]+/)""#;
 
 impl Wheels<'_> {
     pub(super) fn find_default_index(&self) -> Result<Address> {
@@ -32,19 +31,32 @@ impl Wheels<'_> {
                 .context(|| name)
                 .map_err(|error| error.help("give the index's http or https address"));
         }
-        let built_in = || self.session.store.memo(&Fields::new().key("default-index/2"), |_| true, || self.ask_pip());
+        let built_in = || {
+            let key = Fields::new().key("default-index/2");
+            let found = self.session.store.memo(&key, |_| true, || self.read_pips_default());
+            found.context(|| "cannot learn the default index").map_err(|error| error.or_help("set UV_DEFAULT_INDEX"))
+        };
         match uv_settings::default_index(host, &self.tools.manifest.folder)?.or_else(|| pip_index(host)) {
             Some(configured) => Address::parse(&configured),
             None => Address::parse(&built_in()?),
         }
     }
 
-    fn ask_pip(&self) -> Result<String> {
-        let mut command = Command::new(self.host_prefix(&[])?.join("bin/python"));
-        let printed = process::succeed(command.env_clear().args(["-I", "-B", "-c", PIPS_DEFAULT]));
-        let printed =
-            printed.context(|| "cannot learn the default index").map_err(|error| error.help("set UV_DEFAULT_INDEX"))?;
-        Ok(printed.trim().to_owned())
+    /// Every download of a wheel waits for this, so it takes one package of the interpreter, and starts nothing.
+    fn read_pips_default(&self) -> Result<String> {
+        let mut packages = self.host_interpreter()?;
+        packages.retain(|package| package.name == "python");
+        conda::fetch(self.session, &packages)?;
+        let python = packages.first().ok_or_else(|| error!("the lock has no package of Python"))?;
+        let bundled = format!("lib/python{}/ensurepip/_bundled", self.short_version());
+        let folder = conda::unpack(self.session, python)?.join(bundled);
+        let names = files::children(&folder).on_path("read", &folder)?;
+        let pip = names.iter().find(|name| name.starts_with("pip-")).ok_or_else(|| error!("Python has no pip"))?;
+        let wheel = zip::Archive::open(&folder.join(pip))?;
+        let source = wheel.read(wheel.find(PIPS_MODULE).ok_or_else(|| error!("{pip} has no {PIPS_MODULE}"))?)?;
+        let source = String::from_utf8_lossy(&source);
+        let found = Regex::new(PIPS_DEFAULT)?.captures(&source).ok_or_else(|| error!("{pip} names none"))?;
+        Ok(format!("{}simple", &found[1]))
     }
 }
 

@@ -178,8 +178,8 @@ impl Wheels<'_> {
         packages.into_iter().filter(|package| self.cached_wheel(package).is_none()).collect()
     }
 
-    /// No more than `width` large files are downloaded at a time. The interpreter comes once the wheels that have
-    /// started amount to `interpreter_after` bytes, or not at all.
+    /// No more than `width` large files are downloaded at a time. The interpreter starts after the wheels that fit
+    /// into `interpreter_after` bytes. Without that, it is left out.
     fn fetch_in_order(&self, missing: Vec<&Package>, interpreter_after: Option<u64>, width: usize) -> Result<()> {
         let (sources, wheels): (Vec<&Package>, Vec<&Package>) =
             missing.into_iter().partition(|package| package.build.is_some());

@@ -1,7 +1,7 @@
 //! What the layers of one set of wheels share while they are built: its interpreter, and the processes that compile.
 //!
-//! Unpacking an interpreter takes as long as compiling jax. So it is unpacked once, for its layer, for the sources of
-//! its library, and for the program that compiles.
+//! Unpacking an interpreter takes as long as compiling jax. So one unpacking serves its layer, the sources of its
+//! library, and the program that compiles.
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
@@ -17,7 +17,7 @@ use crate::rootfs::{self, Content, Item};
 use crate::store::files;
 use crate::system::mutex::Lazy;
 
-/// Nothing is unpacked or started until it is needed, and all of it ends with this.
+/// It serves one interpreter. Nothing is unpacked or started until it is needed, and all of it ends with this.
 #[derive(Default)]
 pub struct Toolchain {
     interpreter: Lazy<Arc<Unpacked>>,

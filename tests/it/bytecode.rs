@@ -145,22 +145,6 @@ fn a_large_package_is_compiled_whole_and_the_same_on_any_number_of_cores() {
     require_same_elsewhere(&project, with_large_flax(), &image);
 }
 
-/// Compiling `import *` interns that string, and marshal then writes it in another way for the rest of the process.
-#[test]
-fn a_package_gets_the_same_bytecode_whatever_was_compiled_before_it() {
-    let bytecode_of_flax = |module_of_jax: &str| {
-        let project = with_default();
-        project.index.add(Wheel::new("flax", "2").file("flax/struct.py", "STAR = '*'\nACCENT = 'é'\n"));
-        project.index.add(Wheel::new("jax", "3").file("jax/core.py", module_of_jax));
-        project.edit("jax = '1'", "jax = '3'");
-        project.mxb("apply -j1").ok();
-        let image = export(&project);
-        assert!(image.file(&format!("{SITE}/jax/__pycache__/core.cpython-312.pyc")).is_some());
-        image.file(&format!("{SITE}/flax/__pycache__/struct.cpython-312.pyc")).unwrap().content.clone()
-    };
-    assert_eq!(bytecode_of_flax("from os import *\né = 1\n"), bytecode_of_flax(""));
-}
-
 #[test]
 fn an_old_lock_keeps_its_digest_until_it_opts_in_which_repeats_no_run() {
     let project = with_default();

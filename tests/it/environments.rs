@@ -135,13 +135,16 @@ fn an_edit_that_keeps_the_size_and_the_time_runs_no_stale_bytecode() {
         "run.with = { wheels = 'w', command = ['python', 'main.py'] }\nrun.without.command = ['python3', 'main.py']",
     );
     project.write("main.py", "import helper\n");
+    project.mxb("sync").ok();
     for value in ["1", "2"] {
         project.write("helper.py", format!("print('value', {value})\n"));
         fs::File::open(project.path("helper.py")).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
         let seen = format!("value {value}");
         project.mxb("apply").ok().says(&[&format!("run.with | {seen}"), &format!("run.without | {seen}")]);
         project.mxb("exec -- python main.py").ok().prints(&[&seen]);
+        Ran::of(project.program(".venv/bin/python").arg("main.py")).ok().prints(&[&seen]);
     }
+    Ran::of(project.program(".venv/bin/python").args(["-v", "main.py"])).ok().says(&["helper.cpython-312.pyc matches"]);
 }
 
 #[test]

@@ -20,7 +20,7 @@ use super::{Wheels, groups};
 use crate::digest::Fields;
 use crate::error;
 use crate::error::Result;
-use crate::lockfile::Package;
+use crate::lockfile::{CondaPackage, Package};
 use crate::names::platform::Platform;
 use crate::store::files;
 use crate::system::process;
@@ -41,18 +41,22 @@ impl Wheels<'_> {
         Ok(())
     }
 
-    /// A prefix for `mxb`'s own tools, which only read it. For wheels of another platform or a base's Python, it has an
-    /// interpreter of the same minor version.
+    /// The locked interpreter. For wheels of another platform or a base's Python, one of the same minor version.
+    pub(super) fn host_interpreter(&self) -> Result<Vec<CondaPackage>> {
+        if self.require_runnable().is_ok() {
+            return Ok(self.locked.interpreter.clone());
+        }
+        let system = System::host()?;
+        let version = self.short_version();
+        let key = Fields::new().set("python", &version).set("system", system.subdir).key("host-python/1");
+        self.session.store.memo(&key, |_| true, || conda::solve_python(self.session, &version, system, None))
+    }
+
+    /// A prefix of [`Self::host_interpreter`] for `mxb`'s own tools, which only read it.
     pub(super) fn host_prefix(&self, packages: &[Package]) -> Result<PathBuf> {
         let session = self.session;
         let system = System::host()?;
-        let mut interpreter = if self.require_runnable().is_ok() {
-            self.locked.interpreter.clone()
-        } else {
-            let version = self.short_version();
-            let key = Fields::new().set("python", &version).set("system", system.subdir).key("host-python/1");
-            session.store.memo(&key, |_| true, || conda::solve_python(session, &version, system, None))?
-        };
+        let mut interpreter = self.host_interpreter()?;
         // No tool needs a terminal, and the names of those differ only in case, which some disks ignore.
         interpreter.retain(|package| package.name != "ncurses");
         let mut fields = self.package_fields(packages);

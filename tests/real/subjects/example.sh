@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# The README's main command: from the committed lock to a trained model.
+# From committed locks: the README's main command, which trains a model, and an image whose digest is known.
 
 # shellcheck source=../lib.sh
 . "$(dirname "$0")/../lib.sh"
@@ -45,8 +45,17 @@ its_image_is_refused_for_a_tpu() {
   refuses 'the run is on a TPU, and wheels.cpu excludes libtpu' isolated "$MXB" check --locked --on tpus
 }
 
+# A change here changes the digest of every committed lock that names a list of modules.
+an_image_with_listed_bytecode_keeps_its_digest() {
+  need example
+  cp -r "$REAL/listed-bytecode"/{maxtext.toml,lockfiles} .
+  "$MXB" apply --locked --json >image.json
+  same "$(<"$REAL/listed-bytecode/digest")" "$(image_digest image.json)"
+}
+
 check trains_three_steps_with_finite_losses
 check keeps_the_log_and_the_steps
 check a_second_apply_does_nothing
 check its_environment_has_jax_and_no_libtpu
 check its_image_is_refused_for_a_tpu
+check an_image_with_listed_bytecode_keeps_its_digest
