@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# From committed locks: the README's main command, which trains a model, and an image whose digest is known.
+# The README's main command, which trains a model from the committed lock, and bytecode with real wheels.
 
 # shellcheck source=../lib.sh
 . "$(dirname "$0")/../lib.sh"
@@ -53,9 +53,26 @@ an_image_with_listed_bytecode_keeps_its_digest() {
   same "$(<"$REAL/listed-bytecode/digest")" "$(image_digest image.json)"
 }
 
+# This version of pytest trusts a test file's size and time.
+pytest_in_the_venv_sees_an_edit_that_keeps_both() {
+  need example
+  echo 'wheels.w = { python = "3.12", requirements = ["pytest==9.1.1"] }' >maxtext.toml
+  "$MXB" sync
+  unset PYTHONDONTWRITEBYTECODE
+  echo 'def test_it(): assert 1 == 1' >test_it.py
+  touch -d @0 test_it.py
+  .venv/bin/pytest -q test_it.py
+  compgen -G '__pycache__/test_it.*-pytest-*.pyc'
+  sed -i 's/== 1/== 2/' test_it.py
+  touch -d @0 test_it.py
+  .venv/bin/pytest -q test_it.py >said || true
+  grep -F '1 failed' said
+}
+
 check trains_three_steps_with_finite_losses
 check keeps_the_log_and_the_steps
 check a_second_apply_does_nothing
 check its_environment_has_jax_and_no_libtpu
 check its_image_is_refused_for_a_tpu
 check an_image_with_listed_bytecode_keeps_its_digest
+check pytest_in_the_venv_sees_an_edit_that_keeps_both
