@@ -337,6 +337,13 @@ fn requirements_files_are_read_as_people_save_them() {
 }
 
 #[test]
+fn a_boolean_is_not_taken_for_a_package() {
+    let project = Project::new("[wheels.w]\npython = '3.12'\nno-deps = true\n");
+    project.index.add_versions("true", &["1"]);
+    project.mxb("lock").exits(1).says(&["maxtext.toml:3", "expected a list of requirements, but this is a boolean"]);
+}
+
+#[test]
 fn a_requirements_file_in_git_moves_with_its_commit() {
     let project = wheels(
         "requirements-files = [{ source = 'code', path = 'requirements.txt' }]\n[source.code]\ngit = 'URL'\nrev = 'main'",

@@ -9,6 +9,7 @@ use crate::error;
 use crate::error::place::{Place, Placed};
 use crate::manifest::id::{Kind, NodeId};
 use crate::manifest::reader::{Item, Reader};
+use crate::manifest::value::Data;
 use crate::names::platform::Platform;
 
 /// The oldest glibc that libtpu runs on.
@@ -150,6 +151,10 @@ fn glibc(item: Item<'_>) -> Option<u8> {
 }
 
 fn requirement(item: Item<'_>) -> Option<Placed<String>> {
+    // `no-deps = true` would otherwise install a package of that name.
+    if matches!(item.value.data, Data::Bool(_)) {
+        return item.fail(item.value.is_not("a list of requirements"));
+    }
     let line = item.placed_text()?;
     crate::names::requirement::Requirement::parse(&line).map_or_else(|error| item.fail(error), |_| Some(line))
 }
