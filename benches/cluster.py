@@ -1,8 +1,9 @@
-"""From an edit to a submitted workload, and following 1 GB of logs, on the rig's Kubernetes."""
+"""From an edit to a submitted workload, following 1 GB of logs, and a second start, on the rig's Kubernetes."""
 
 import json
 from collections.abc import Iterator
 
+import second_start
 from measure import Comparison, Contender, Target, duration, race, require, run
 from publish import EDITED, unpack_source
 from rig import REGISTRY, Rig, with_kubernetes
@@ -31,6 +32,7 @@ def compare(workspace: Workspace, rounds: int) -> Iterator[Comparison]:
     with with_kubernetes(workspace, "xpk-up.sh") as rig:
         yield submit(workspace, rig, rounds)
         yield follow(workspace, rig)
+        yield second_start.compare(workspace, rig, rounds)
 
 
 def submit(workspace: Workspace, rig: Rig, rounds: int) -> Comparison:
