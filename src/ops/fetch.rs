@@ -30,6 +30,10 @@ fn fetch_node(project: &Project<'_>, id: &NodeId) -> Result<()> {
         }
         Kind::Image => {
             image::fetch(project, id)?;
+            let spec = project.manifest.image(id)?;
+            if let Some(wheels) = &spec.wheels {
+                project.wheels(wheels)?.fetch_compiler(spec.bytecode)?;
+            }
         }
         _ => {
             let source = project.source(id)?;

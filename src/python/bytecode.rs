@@ -9,7 +9,7 @@ use serde_json::json;
 use super::compilers::{self, Source};
 use super::imports::{self, Section, Stage};
 use super::wheel::{Content, Wheel};
-use super::{PREFIX, Toolchain, Wheels};
+use super::{PREFIX, Toolchain, Wheels, conda};
 use crate::digest::{Digest, Fields};
 use crate::error;
 use crate::error::{Context, Result};
@@ -120,6 +120,14 @@ impl Wheels<'_> {
             Some(false) => None,
             None => self.locked.bytecode.map(Modules::Listed),
         }
+    }
+
+    /// Brings the interpreter that compiles for an image with this `bytecode` setting into the cache.
+    pub fn fetch_compiler(&self, setting: Option<bool>) -> Result<()> {
+        if self.modules(setting).is_none() {
+            return Ok(());
+        }
+        conda::fetch(self.session, &self.host_interpreter()?)
     }
 
     pub fn bytecode_key(&self, package: &Package, modules: Modules) -> Digest {

@@ -76,6 +76,10 @@ fn bytecode_needs_wheels_and_is_marked_when_another_interpreter_compiles_it() {
     let other = if cfg!(target_arch = "aarch64") { "amd64" } else { "arm64" };
     project.edit("bytecode", &format!("platform = 'linux/{other}'\nbytecode"));
     project.mxb("plan").ok().prints(&["not bit-reproducible, because of its bytecode"]);
+    project.mxb("lock").ok();
+    std::fs::remove_dir_all(&project.cache).unwrap();
+    project.mxb("fetch").ok();
+    project.mxb("apply --offline").ok();
     project.edit("wheels = 'w'\n", "");
     project.mxb("plan").exits(1).says(&["`image.i` has none"]);
 }
