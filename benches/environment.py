@@ -52,11 +52,12 @@ def compare(workspace: Workspace, rounds: int) -> Iterator[Comparison]:
     contenders = [
         Contender("mxb exec", idle, project),
         Contender("uv run", ["env", workspace.uv, "run", "--offline", "true"], peer),
+        Contender("mxb exec without its watcher", ["env", "MXB_NO_WATCHER=1", *idle[1:]], project),
     ]
-    ours, theirs = race(contenders, rounds, warm_up=True)
+    ours, theirs, unwatched = race(contenders, rounds, warm_up=True)
     ratio = ours.wall / theirs.wall
     target = Target("within 1.5 times `uv run`", f"{ratio:.2f} times", ratio <= 1.5)
-    yield Comparison("`exec` with nothing to do", [ours, theirs], [target])
+    yield Comparison("`exec` with nothing to do", [ours, unwatched, theirs], [target])
 
     old_wheel = next(wheel for wheel in workspace.wheels if wheel.name.startswith(f"{PINNED}-"))
     new_lock, new_wheel = pinned(workspace, project)

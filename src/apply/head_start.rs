@@ -19,6 +19,7 @@ use crate::manifest::spec::{Base, Cluster};
 use crate::manifest::{Kind, Manifest, NodeId};
 use crate::plan::{Outputs, Purpose, Repeat, Work};
 use crate::project::{Identity, Known};
+use crate::python::environment::Scrutiny;
 use crate::python::{Released, Stage};
 use crate::run::history::History;
 use crate::run::inputs::frozen;
@@ -188,7 +189,7 @@ impl<'a> HeadStarts<'a> {
         std::thread::scope(|scope| {
             let compiling = scope.spawn(compile);
             overlaps.await_wheels(image.id)?;
-            let environment = wheels.environment(&[])?.release();
+            let environment = wheels.environment(&[], Scrutiny::EveryFile)?.release();
             if has_list {
                 image.environment.get_or_init(|| environment);
             }

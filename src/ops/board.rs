@@ -18,7 +18,7 @@ use crate::maxtext::settings::{OUTPUT_DIRECTORY, RUN_NAME};
 use crate::maxtext::tiers::Tiers;
 use crate::output::Location;
 use crate::project::Project;
-use crate::python::environment::Held;
+use crate::python::environment::{Held, Scrutiny};
 use crate::run::attempts::Attempts;
 use crate::run::environment;
 use crate::run::job::Job;
@@ -228,7 +228,8 @@ fn program(unlocked: &Project<'_>, runs: Vec<&NodeId>) -> Result<(Command, Optio
         if !has_it || !tried.insert(wheels) {
             continue;
         }
-        match project.wheels(wheels).and_then(|wheels| wheels.environment(&[])).context(|| wheels) {
+        let installed = project.wheels(wheels).and_then(|wheels| wheels.environment(&[], Scrutiny::EveryFile));
+        match installed.context(|| wheels) {
             Ok(python) => {
                 let mut command = Command::new(python.prefix().join("bin").join(PROGRAM));
                 command.env_remove("PYTHONPATH").env_remove("PYTHONHOME").env("PYTHONNOUSERSITE", "1");

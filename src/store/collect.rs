@@ -17,7 +17,7 @@ pub const ENVIRONMENTS: &str = "environments";
 /// Their entries are named by a digest, and go one by one.
 const KEYED: [&str; 4] = ["blobs", "records", "trees", ENVIRONMENTS];
 /// These go whole.
-const UNKEYED: [&str; 4] = ["partial", "uv", "repodata", "bytecode"];
+const UNKEYED: [&str; 5] = ["partial", "uv", "repodata", "bytecode", "watcher"];
 /// A folder gets this ending first, so that a `gc` that is killed leaves no half of a tree in its place.
 const GOING: &str = "going";
 

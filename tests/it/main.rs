@@ -52,4 +52,6 @@ mod support;
 mod system_python;
 mod templates;
 mod variants;
+#[cfg(target_os = "linux")]
+mod watcher;
 mod wheels;

@@ -12,6 +12,7 @@ use walkdir::WalkDir;
 use super::listing::{Changes, Inspection, Listing, Moment};
 use super::pieces::Pieces;
 use super::wanted::Wanted;
+use super::watcher::{Mark, Watcher};
 use crate::digest::Digest;
 use crate::error::{Context, Result};
 use crate::python::{PREFIX, Wheels};
@@ -100,20 +101,42 @@ impl Installation {
         Ok(Some((all, kept)))
     }
 
+    /// Each piece's listing. Absent if one has been lost.
+    fn listings(&self, seal: &Seal) -> Option<Vec<Listing>> {
+        seal.pieces.iter().map(|piece| Listing::read(&self.listing_path(piece))).collect()
+    }
+
+    /// Notes that the prefix was whole at the watcher's `mark`, or else has it watched from now on.
+    fn vouch(&self, watcher: Option<&Watcher<'_>>, mark: Option<Mark>, listings: &[&Listing]) -> Result<()> {
+        if let Some(mark) = mark {
+            fs::write(self.notes("mark"), serde_json::to_vec(&mark)?).on_path("write", &self.notes("mark"))?;
+        } else if let Some(watcher) = watcher {
+            watcher.start(|| listings.iter().map(|listing| listing.file_count()).sum());
+        }
+        Ok(())
+    }
+
     /// Returns whether it has written or removed any file. Nothing else may be using the prefix.
-    pub fn update(&self, pieces: &Pieces<'_>) -> Result<bool> {
+    pub fn update(&self, pieces: &Pieces<'_>, watcher: Option<&Watcher<'_>>) -> Result<bool> {
         let wheels = &pieces.wheels;
         let keys: Vec<Digest> = pieces.all.iter().map(|piece| pieces.key(piece)).collect();
         let mut changes = Changes::default();
         let mut installed = Vec::new();
-        if let Some(seal) = self.seal()
-            && let Some((found, listings)) = self.inspect(wheels, &seal)?
-        {
-            if seal.pieces == keys && found.is_empty() {
-                return Ok(false);
+        if let Some(seal) = self.seal() {
+            let mark = watcher.and_then(Watcher::mark);
+            if mark.is_some() && mark == files::read_json(&self.notes("mark")) {
+                if seal.pieces == keys {
+                    return Ok(false);
+                }
+                installed.extend(seal.pieces.iter().copied().zip(self.listings(&seal).unwrap_or_default()));
+            } else if let Some((found, listings)) = self.inspect(wheels, &seal)? {
+                if seal.pieces == keys && found.is_empty() {
+                    self.vouch(watcher, mark, &Vec::from_iter(&listings))?;
+                    return Ok(false);
+                }
+                changes = found;
+                installed.extend(seal.pieces.into_iter().zip(listings));
             }
-            changes = found;
-            installed.extend(seal.pieces.into_iter().zip(listings));
         }
         files::remove(pieces.scratch)?;
         files::create_folder(pieces.scratch)?;
@@ -159,6 +182,7 @@ impl Installation {
         for (position, listing) in added.iter().zip(&new) {
             listing.write(&self.listing_path(&keys[*position]))?;
         }
+        let mark = watcher.and_then(Watcher::mark);
         let seal = Seal {
             prefix: self.prefix.clone(),
             packages: packages_of(wheels),
@@ -169,6 +193,7 @@ impl Installation {
         };
         // One that is cut short counts as absent.
         fs::write(self.notes("seal"), serde_json::to_vec(&seal)?).on_path("write", &self.notes("seal"))?;
+        self.vouch(watcher, mark, &listings)?;
         Ok(has_changed)
     }
 

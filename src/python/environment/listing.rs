@@ -89,6 +89,10 @@ impl Listing {
         std::fs::write(path, [text, &crc32fast::hash(text).to_le_bytes()].concat()).on_path("write", path)
     }
 
+    pub fn file_count(&self) -> usize {
+        self.folders().map(|(_, entries)| entries.count()).sum()
+    }
+
     pub fn folders(&self) -> impl Iterator<Item = (&str, Entries<'_>)> {
         let mut parts = self.0.split('\0');
         std::iter::from_fn(move || Some((parts.next()?, Entries(parts.next()?))))

@@ -8,11 +8,12 @@ mod pieces;
 mod pool;
 mod venv;
 mod wanted;
+pub mod watcher;
 
 use std::path::PathBuf;
 
 pub use pieces::own_texts;
-pub use pool::{Held, Released};
+pub use pool::{Held, Released, Scrutiny};
 
 use super::conda::{self, System};
 use super::wheel::{Scheme, Wheel};

@@ -11,6 +11,7 @@ use rustix::io::{FdFlags, fcntl_setfd};
 
 use super::installation::{self, Installation};
 use super::pieces::Pieces;
+use super::watcher::Watcher;
 use crate::digest::Fields;
 use crate::error::{Context, Result};
 use crate::python::Wheels;
@@ -24,6 +25,14 @@ pub struct Held {
     pub folder: PathBuf,
     installation: Installation,
     lock: File,
+}
+
+/// How to find what has changed in an environment since its last use.
+#[derive(Clone, Copy)]
+pub enum Scrutiny {
+    EveryFile,
+    /// For a command that people repeat and wait for. It may leave a [`Watcher`] behind.
+    Watched,
 }
 
 /// An environment that another may be using by now.
@@ -73,13 +82,18 @@ impl Held {
 
 impl Wheels<'_> {
     /// An environment with every locked package. `editable` has the folder of each editable source.
-    pub fn environment(&self, editable: &[PathBuf]) -> Result<Held> {
+    pub fn environment(&self, editable: &[PathBuf], scrutiny: Scrutiny) -> Result<Held> {
         self.require_runnable()?;
         let held = self.take_idle()?;
         let is_new = held.installation.seal().is_none();
         files::create_folder(&held.bytecode())?;
         let scratch = held.installation.notes("scratch");
-        held.installation.update(&Pieces::new(*self, held.prefix(), &scratch, editable, BTreeMap::new()))?;
+        let watcher = match scrutiny {
+            Scrutiny::EveryFile => None,
+            Scrutiny::Watched => Watcher::of(self.session, held.prefix()),
+        };
+        let pieces = Pieces::new(*self, held.prefix(), &scratch, editable, BTreeMap::new());
+        held.installation.update(&pieces, watcher.as_ref())?;
         if is_new {
             held.adopt_bytecode(self)?;
         }

@@ -55,6 +55,6 @@ impl Wheels<'_> {
         ]);
         let editable = editable(&installation.notes("sources"))?;
         let scratch = installation.notes("scratch");
-        installation.update(&Pieces::new(*self, prefix, &scratch, &editable, own))
+        installation.update(&Pieces::new(*self, prefix, &scratch, &editable, own), None)
     }
 }

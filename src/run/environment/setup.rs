@@ -12,6 +12,7 @@ use crate::manifest::spec::{Base, ImageSpec, RunSpec};
 use crate::manifest::{Kind, NodeId};
 use crate::project::{Known, Project};
 use crate::python::Wheels;
+use crate::python::environment::Scrutiny;
 use crate::python::wheel::Scheme;
 use crate::run::inputs::frozen;
 use crate::run::job::Job;
@@ -193,7 +194,11 @@ impl Setup<'_> {
             };
             environment.editable.push(root);
         }
-        let python = wheels.environment(&environment.editable)?;
+        let scrutiny = match self.user {
+            User::Recorded { .. } => Scrutiny::EveryFile,
+            User::Caller => Scrutiny::Watched,
+        };
+        let python = wheels.environment(&environment.editable, scrutiny)?;
         if let User::Recorded { .. } = self.user {
             python.adopt_bytecode(wheels)?;
         }

@@ -1,0 +1,64 @@
+//! The watcher's process. It writes nothing but its socket, and ends at the first doubt.
+
+use std::fs::{self, File};
+use std::io::Write;
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixListener;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
+
+use super::tree::Tree;
+use super::{Answer, Identity, Mark, SOCKET, short_path};
+use crate::error::Result;
+use crate::python::environment::installation::NOTES;
+use crate::system::host;
+
+/// It ends when nobody has asked for this long.
+const IDLE: Duration = Duration::from_mins(15);
+
+/// Also ends when the socket is removed, or another watcher takes its place.
+pub fn serve(prefix: &Path, socket_folder: &Path) -> Result<()> {
+    let name = host::random_name()?;
+    let identity = Identity::of(prefix)?;
+    let (listener, displaced) = listen(socket_folder, &name)?;
+    // One that cannot watch stays to say so, or each `exec` would start another.
+    let mut tree = watch(prefix).ok();
+    let mut last_asked = Instant::now();
+    while let Some(left) = IDLE.checked_sub(last_asked.elapsed()) {
+        let mut sources = vec![PollFd::new(&displaced, PollFlags::IN), PollFd::new(&listener, PollFlags::IN)];
+        sources.extend(tree.iter().map(|tree| PollFd::new(tree, PollFlags::IN)));
+        poll(&mut sources, Some(&Timespec::try_from(left)?))?;
+        if !sources[0].revents().is_empty() {
+            break;
+        }
+        let is_asked = !sources[1].revents().is_empty();
+        let asker = if is_asked { Some(listener.accept()?.0) } else { None };
+        // Counting after the question takes in every change that came before it.
+        let changes = tree.as_mut().map(Tree::changes).transpose()?;
+        if let Some(mut asker) = asker {
+            let mark = changes.map(|changes| Mark { watcher: name.clone(), changes });
+            // It may have stopped waiting.
+            let _ = asker.write_all(&serde_json::to_vec(&Answer { prefix: identity, mark })?);
+            last_asked = Instant::now();
+        }
+    }
+    Ok(())
+}
+
+/// Takes the place of the cache's watcher. The second value becomes readable when this one has lost it.
+fn listen(folder: &Path, name: &str) -> Result<(UnixListener, OwnedFd)> {
+    let listener = UnixListener::bind(short_path(&File::open(folder)?, name))?;
+    let displaced = inotify::init(CreateFlags::CLOEXEC)?;
+    inotify::add_watch(&displaced, folder.join(name), WatchFlags::ATTRIB)?;
+    fs::rename(folder.join(name), folder.join(SOCKET))?;
+    Ok((listener, displaced))
+}
+
+/// Editors draw on the same allowance of watches, so half of it is left to them.
+fn watch(prefix: &Path) -> Result<Tree> {
+    let allowed: usize = fs::read_to_string("/proc/sys/fs/inotify/max_user_watches")?.trim().parse()?;
+    Tree::watch(prefix, &prefix.join(NOTES), allowed / 2)
+}
