@@ -330,15 +330,21 @@ pub fn describe_exit(status: ExitStatus) -> String {
 /// Has a child outlive this process and its terminal. It holds none of the pipes and locks that this one has inherited.
 pub fn in_own_session(command: &mut Command) -> &mut Command {
     let leave = || {
-        // SAFETY: it only sets a flag on descriptors. Before Linux 5.11 it fails, and they stay open.
-        #[cfg(target_os = "linux")]
-        unsafe {
-            libc::syscall(libc::SYS_close_range, 3, u32::MAX, libc::CLOSE_RANGE_CLOEXEC)
-        };
+        let _ = close_files_at_exec();
         Ok(rustix::process::setsid().map(drop)?)
     };
     // SAFETY: the closure makes two system calls and allocates nothing.
     unsafe { command.pre_exec(leave) }
+}
+
+/// Leaves the next program only the three standard streams. It needs Linux 5.11.
+pub fn close_files_at_exec() -> std::io::Result<()> {
+    // SAFETY: it only sets a flag on descriptors.
+    #[cfg(target_os = "linux")]
+    if unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, libc::CLOSE_RANGE_CLOEXEC) } == 0 {
+        return Ok(());
+    }
+    Err(std::io::ErrorKind::Unsupported.into())
 }
 
 /// Leaves a file open, with its lock, in the program that takes this process's place.

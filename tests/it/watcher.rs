@@ -1,17 +1,20 @@
 //! The watcher that `exec` leaves behind: it hides no change, and nothing depends on it.
 
 use std::fs;
+use std::io::ErrorKind;
+use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 
 use rustix::process::{Pid, Signal, kill_process};
+use socket2::{Domain, SockAddr, Socket, Type};
 
 use crate::support::{BINARY, Project, Ran, Wheel, wait_until, write};
 
 const SITE: &str = "lib/python3.12/site-packages";
 
 /// Its environment is large enough to be watched.
-fn project(runs: &str) -> Project {
-    let project = Project::new(&format!("wheels.w = {{ python = '3.12', requirements = ['lib==1', 'many'] }}\n{runs}"));
+fn project() -> Project {
+    let project = Project::new("wheels.w = { python = '3.12', requirements = ['lib==1', 'many'] }\n");
     project.index.add(Wheel::new("lib", "1").file("lib/old/gone.py", ""));
     project.index.add(Wheel::new("lib", "2").file("lib/new.py", ""));
     let mut many = Wheel::new("many", "1");
@@ -43,8 +46,13 @@ fn watcher_of(prefix: &Path) -> Option<Pid> {
 /// Returns once `exec` takes the watcher's word.
 fn settle(project: &Project, prefix: &Path) {
     let listings = prefix.join(".mxb/listings");
+    let mark = prefix.join(".mxb/mark");
+    let _ = fs::remove_file(&mark);
     wait_until("an exec that reads no listing", || {
         project.mxb("exec w -- true").ok();
+        if !mark.exists() {
+            return false;
+        }
         // An `exec` that looks at the files would miss the listings, and make them again.
         fs::rename(&listings, prefix.join(".mxb/aside")).unwrap();
         project.mxb("exec w -- true").ok();
@@ -57,9 +65,40 @@ fn settle(project: &Project, prefix: &Path) {
     });
 }
 
+/// Goes on when this is dropped.
+struct Stopped(Pid);
+
+impl Stopped {
+    fn new(process: Pid) -> Self {
+        kill_process(process, Signal::STOP).unwrap();
+        Self(process)
+    }
+}
+
+impl Drop for Stopped {
+    fn drop(&mut self) {
+        let _ = kill_process(self.0, Signal::CONT);
+    }
+}
+
+/// Connects until the socket takes no more callers.
+fn fill_queue(folder: &Path) {
+    let folder = fs::File::open(folder).unwrap();
+    let address = SockAddr::unix(format!("/proc/self/fd/{}/socket", folder.as_raw_fd())).unwrap();
+    loop {
+        let socket = Socket::new(Domain::UNIX, Type::STREAM, None).unwrap();
+        socket.set_nonblocking(true).unwrap();
+        if let Err(error) = socket.connect(&address) {
+            assert_eq!(error.kind(), ErrorKind::WouldBlock);
+            return;
+        }
+    }
+}
+
 #[test]
+#[ignore = "needs Linux 5.11, a local disk, and an allowance of 30,000 inotify watches"]
 fn a_watched_environment_is_mended_after_every_change() {
-    let project = project("");
+    let project = project();
     let prefix = prefix(&project);
     let look = "import os, lib, lib.old.gone; print(lib.VERSION, sorted(os.listdir(lib.__path__[0])))";
     let clean = python(&project, look);
@@ -91,20 +130,25 @@ fn a_watched_environment_is_mended_after_every_change() {
 
     // Nor does one that has stopped hold `exec` up.
     settle(&project, &prefix);
-    let watcher = watcher_of(&prefix).unwrap();
-    kill_process(watcher, Signal::STOP).unwrap();
+    let stopped = Stopped::new(watcher_of(&prefix).unwrap());
     write(&lib.join("__init__.py"), "VERSION = '9'\n");
-    let version = python(&project, "import lib; print(lib.VERSION)");
-    kill_process(watcher, Signal::CONT).unwrap();
-    assert_eq!(version, "2");
+    assert_eq!(python(&project, "import lib; print(lib.VERSION)"), "2");
+    fill_queue(&project.cache.join("v1/watcher"));
+    write(&lib.join("__init__.py"), "VERSION = '9'\n");
+    assert_eq!(python(&project, "import lib; print(lib.VERSION)"), "2");
+    drop(stopped);
 
     project.mxb("gc --max-size 0").ok();
     wait_until("the watcher's end", || watcher_of(&prefix).is_none());
 }
 
 #[test]
+#[ignore = "needs Linux 5.11, a local disk, and an allowance of 30,000 inotify watches"]
 fn only_a_callers_own_exec_starts_a_watcher_which_holds_nothing_of_theirs() {
-    let mut project = project(&format!("run.outer.command = ['{BINARY}', 'exec', 'w', '--', 'true']"));
+    let mut project = project();
+    let command = format!("['{BINARY}', 'exec', '--offline', 'w', '--', 'true']");
+    let outer = format!("run.outer = {{ command = {command}, env.MXB_CACHE_DIR = '{}' }}", project.cache.display());
+    project.write("maxtext.toml", project.read("maxtext.toml") + &outer);
     project.set_env("MXB_NO_WATCHER", "1");
     let prefix = prefix(&project);
     project.set_env("MXB_NO_WATCHER", "");

@@ -109,7 +109,8 @@ impl Installation {
     /// Notes that the prefix was whole at the watcher's `mark`, or else has it watched from now on.
     fn vouch(&self, watcher: Option<&Watcher<'_>>, mark: Option<Mark>, listings: &[&Listing]) -> Result<()> {
         if let Some(mark) = mark {
-            fs::write(self.notes("mark"), serde_json::to_vec(&mark)?).on_path("write", &self.notes("mark"))?;
+            // Without it, the next `exec` looks at every file, so a full disk need not stop this one.
+            let _ = fs::write(self.notes("mark"), serde_json::to_vec(&mark)?);
         } else if let Some(watcher) = watcher {
             watcher.start(|| listings.iter().map(|listing| listing.file_count()).sum());
         }

@@ -2,6 +2,7 @@
 //!
 //! The watcher only counts changes, and the kernel tells it of each before the writer goes on. So an environment is as
 //! it was for as long as the watcher gives the same [`Mark`]. Without a mark, every file is looked at.
+//! One kind of write is told late: that through a memory map, which counts once its writer lets go of the file.
 
 #[cfg(target_os = "linux")]
 pub mod server;
@@ -13,13 +14,13 @@ use std::fs::File;
 use std::io;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;
-use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use socket2::{Domain, SockAddr, Socket, Type};
 
 use crate::session::Session;
 use crate::store::files;
@@ -32,6 +33,8 @@ const SOCKET: &str = "socket";
 const WORTH_WATCHING: usize = 10_000;
 /// About as long as it takes to look at the files instead.
 const PATIENCE: Duration = Duration::from_millis(50);
+/// A watcher keeps its place for this long, or a script that takes turns between environments would start one each time.
+const SHORTEST_LIFE: Duration = Duration::from_mins(1);
 
 /// A point in one watcher's life.
 #[derive(PartialEq, Serialize, Deserialize)]
@@ -58,6 +61,7 @@ impl Identity {
 #[derive(Serialize, Deserialize)]
 struct Answer {
     prefix: Identity,
+    age: Duration,
     /// Absent if it cannot watch that prefix.
     mark: Option<Mark>,
 }
@@ -89,6 +93,7 @@ impl<'a> Watcher<'a> {
     pub fn mark(&self) -> Option<Mark> {
         match self.ask() {
             Ok(answer) if Identity::of(self.prefix).ok() == Some(answer.prefix) => answer.mark,
+            Ok(answer) if answer.age < SHORTEST_LIFE => None,
             // It is busy, and another would be no quicker.
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => None,
             _ => {
@@ -100,9 +105,12 @@ impl<'a> Watcher<'a> {
 
     fn ask(&self) -> io::Result<Answer> {
         let folder = File::open(&self.folder)?;
-        let stream = UnixStream::connect(short_path(&folder, SOCKET))?;
-        stream.set_read_timeout(Some(PATIENCE))?;
-        Ok(serde_json::from_str(&io::read_to_string(stream)?)?)
+        let socket = Socket::new(Domain::UNIX, Type::STREAM, None)?;
+        // This also limits `connect`, which waits when a stopped watcher's queue is full.
+        socket.set_write_timeout(Some(PATIENCE))?;
+        socket.set_read_timeout(Some(PATIENCE))?;
+        socket.connect(&SockAddr::unix(short_path(&folder, SOCKET))?)?;
+        Ok(serde_json::from_str(&io::read_to_string(socket)?)?)
     }
 
     /// Starts one if [`Self::mark`] has found none. A failure costs only time, and so is not reported.
@@ -112,7 +120,7 @@ impl<'a> Watcher<'a> {
             return;
         }
         let mut command = Command::new(self.executable);
-        command.arg(ARGUMENT).arg(self.prefix).arg(&self.folder).env_clear().current_dir("/");
+        command.arg0("mxb").arg(ARGUMENT).arg(self.prefix).arg(&self.folder).env_clear().current_dir("/");
         command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
         as_grandchild(process::in_own_session(&mut command));
         if files::create_folder(&self.folder).is_ok() {
@@ -123,12 +131,17 @@ impl<'a> Watcher<'a> {
 
 /// The program that takes this process's place must not find a child that it has not started.
 fn as_grandchild(command: &mut Command) {
-    // SAFETY: the closure runs in a process of one thread, makes two system calls, and allocates nothing.
-    unsafe {
-        command.pre_exec(|| match libc::fork() {
+    let fork = || {
+        // No watcher is better than one that holds the lock on its environment.
+        process::close_files_at_exec()?;
+        // SAFETY: this process has one thread.
+        match unsafe { libc::fork() } {
             -1 => Err(io::Error::last_os_error()),
             0 => Ok(()),
-            _ => libc::_exit(0),
-        });
-    }
+            // SAFETY: it ends the process, and runs none of its code.
+            _ => unsafe { libc::_exit(0) },
+        }
+    };
+    // SAFETY: the closure only makes system calls, and allocates nothing.
+    unsafe { command.pre_exec(fork) };
 }

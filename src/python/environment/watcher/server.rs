@@ -12,21 +12,28 @@ use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
 
 use super::tree::Tree;
 use super::{Answer, Identity, Mark, SOCKET, short_path};
+use crate::bail;
 use crate::error::Result;
 use crate::python::environment::installation::NOTES;
 use crate::system::host;
 
 /// It ends when nobody has asked for this long.
 const IDLE: Duration = Duration::from_mins(15);
+/// Only this kernel writes to these: ext4, XFS, Btrfs, F2FS, ZFS, tmpfs and overlayfs, by their magic numbers.
+const LOCAL_FILE_SYSTEMS: [i128; 7] =
+    [0xEF53, 0x5846_5342, 0x9123_683E, 0xF2F5_2010, 0x2FC1_2FC1, 0x0102_1994, 0x794C_7630];
 
 /// Also ends when the socket is removed, or another watcher takes its place.
 pub fn serve(prefix: &Path, socket_folder: &Path) -> Result<()> {
+    // A list of processes would otherwise show the name of the link that it was started through.
+    rustix::thread::set_name(c"mxb")?;
     let name = host::random_name()?;
     let identity = Identity::of(prefix)?;
     let (listener, displaced) = listen(socket_folder, &name)?;
     // One that cannot watch stays to say so, or each `exec` would start another.
     let mut tree = watch(prefix).ok();
-    let mut last_asked = Instant::now();
+    let started = Instant::now();
+    let mut last_asked = started;
     while let Some(left) = IDLE.checked_sub(last_asked.elapsed()) {
         let mut sources = vec![PollFd::new(&displaced, PollFlags::IN), PollFd::new(&listener, PollFlags::IN)];
         sources.extend(tree.iter().map(|tree| PollFd::new(tree, PollFlags::IN)));
@@ -40,8 +47,9 @@ pub fn serve(prefix: &Path, socket_folder: &Path) -> Result<()> {
         let changes = tree.as_mut().map(Tree::changes).transpose()?;
         if let Some(mut asker) = asker {
             let mark = changes.map(|changes| Mark { watcher: name.clone(), changes });
+            let answer = Answer { prefix: identity, age: started.elapsed(), mark };
             // It may have stopped waiting.
-            let _ = asker.write_all(&serde_json::to_vec(&Answer { prefix: identity, mark })?);
+            let _ = asker.write_all(&serde_json::to_vec(&answer)?);
             last_asked = Instant::now();
         }
     }
@@ -57,8 +65,11 @@ fn listen(folder: &Path, name: &str) -> Result<(UnixListener, OwnedFd)> {
     Ok((listener, displaced))
 }
 
-/// Editors draw on the same allowance of watches, so half of it is left to them.
 fn watch(prefix: &Path) -> Result<Tree> {
+    if !LOCAL_FILE_SYSTEMS.contains(&rustix::fs::statfs(prefix)?.f_type.into()) {
+        bail!("another machine may write to {}", prefix.display());
+    }
+    // Editors draw on the same allowance of watches, so half of it is left to them.
     let allowed: usize = fs::read_to_string("/proc/sys/fs/inotify/max_user_watches")?.trim().parse()?;
     Tree::watch(prefix, &prefix.join(NOTES), allowed / 2)
 }

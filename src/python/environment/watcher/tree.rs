@@ -14,12 +14,9 @@ use std::path::{Path, PathBuf};
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 use rustix::io::Errno;
 
+use super::Identity;
 use crate::bail;
 use crate::error::Result;
-
-/// Only this kernel writes to these: ext4, XFS, Btrfs, F2FS, ZFS, tmpfs and overlayfs, by their magic numbers.
-const LOCAL_FILE_SYSTEMS: [i128; 7] =
-    [0xEF53, 0x5846_5342, 0x9123_683E, 0xF2F5_2010, 0x2FC1_2FC1, 0x0102_1994, 0x794C_7630];
 
 /// A write through a memory map shows only when its file is closed.
 const CHANGES: WatchFlags = WatchFlags::MODIFY
@@ -34,6 +31,7 @@ const CHANGES: WatchFlags = WatchFlags::MODIFY
 pub struct Tree {
     inotify: OwnedFd,
     root: PathBuf,
+    identity: Identity,
     ignored: PathBuf,
     /// Each watch, with its path if it is a folder's.
     watches: HashMap<i32, Option<PathBuf>>,
@@ -44,19 +42,26 @@ pub struct Tree {
 impl Tree {
     /// Watches all of `root` but `ignored`, with no more than `most_watches`.
     pub fn watch(root: &Path, ignored: &Path, most_watches: usize) -> Result<Self> {
-        if !LOCAL_FILE_SYSTEMS.contains(&rustix::fs::statfs(root)?.f_type.into()) {
-            bail!("another machine may write to {}", root.display());
-        }
         let mut tree = Self {
             inotify: inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK)?,
             root: root.to_owned(),
+            identity: Identity::of(root)?,
             ignored: ignored.to_owned(),
             watches: HashMap::new(),
             most_watches,
             changes: 0,
         };
         tree.add(root, true)?;
+        tree.check_root()?;
         Ok(tree)
+    }
+
+    /// No event tells that a folder above the root has been moved, after which a path leads nowhere or elsewhere.
+    fn check_root(&self) -> Result<()> {
+        if Identity::of(&self.root)? != self.identity {
+            bail!("{} is now another folder", self.root.display());
+        }
+        Ok(())
     }
 
     /// A folder is watched before it is listed, so that nothing can appear there unseen.
@@ -67,8 +72,9 @@ impl Tree {
         if self.watches.len() >= self.most_watches {
             bail!("{} has too many files to watch", self.root.display());
         }
+        let flags = if path == self.root { CHANGES } else { CHANGES | WatchFlags::DONT_FOLLOW };
         // If it is gone, an event is on its way. That may be of a folder above it, which is then listed again.
-        let watch = match inotify::add_watch(&self.inotify, path, CHANGES | WatchFlags::DONT_FOLLOW) {
+        let watch = match inotify::add_watch(&self.inotify, path, flags) {
             Err(Errno::NOENT | Errno::NOTDIR) => return Ok(()),
             watch => watch?,
         };
@@ -113,6 +119,7 @@ impl Tree {
                 && let Some(name) = event.file_name()
             {
                 self.add(&folder.join(OsStr::from_bytes(name.to_bytes())), what.contains(ReadFlags::ISDIR))?;
+                self.check_root()?;
             }
         }
     }
@@ -177,5 +184,25 @@ mod tests {
             shell(folder.path(), change);
             assert!(tree.unwrap().changes().is_err(), "{change}");
         }
+    }
+
+    #[test]
+    fn it_gives_up_on_a_file_that_appears_while_a_folder_above_has_been_moved() {
+        for change in ["mv cache away", "mv cache away; mkdir -p cache/root/new"] {
+            let folder = tempfile::tempdir().unwrap();
+            shell(folder.path(), "mkdir -p cache/root");
+            let mut tree = Tree::watch(&folder.path().join("cache/root"), Path::new(""), 100).unwrap();
+            shell(folder.path(), &format!("{change}; mkdir away/root/new"));
+            assert!(tree.changes().is_err(), "{change}");
+        }
+    }
+
+    #[test]
+    fn a_root_that_is_a_symlink_is_followed() {
+        let folder = tempfile::tempdir().unwrap();
+        shell(folder.path(), "mkdir real; ln -s real root");
+        let mut tree = Tree::watch(&folder.path().join("root"), Path::new(""), 100).unwrap();
+        shell(folder.path(), "touch real/file");
+        assert!(tree.changes().unwrap() > 0);
     }
 }
