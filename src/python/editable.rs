@@ -2,10 +2,13 @@
 //!
 //! Such a package stays in the lock, for its requirements, metadata and programs, and installs no module.
 
+use std::cell::LazyCell;
 use std::collections::BTreeSet;
+use std::fs;
 use std::path::Path;
 
 use super::Wheels;
+use super::statements::modules_in;
 use super::target::normalize;
 use crate::archive::zip;
 use crate::digest::Fields;
@@ -84,7 +87,7 @@ impl<'a> Wheels<'a> {
         Ok(())
     }
 
-    /// Refuses an editable source whose packages have a module that git ignores, and so no key covers and no image has.
+    /// Refuses an editable source that uses a module that git ignores, and so no key covers and no image has.
     pub fn require_whole(&self, source: &Placed<NodeId>, tree: &Tree) -> Result<()> {
         let folder = Source::new(self.session, self.tools.manifest, self.lock, source)?;
         if !folder.is_local() {
@@ -92,12 +95,18 @@ impl<'a> Wheels<'a> {
         }
         let root = folder.root()?;
         let is_module = |name: &String| name.ends_with(".py") || name.ends_with(".so");
+        let has_module = |path: &String| {
+            is_module(path) || files::children(&root.join(path)).unwrap_or_default().iter().any(is_module)
+        };
+        let imported = LazyCell::new(|| tops_imported_by(&root, tree));
         for path in &folder.list()?.ignored {
-            let (parent, _) = split(path);
-            let is_importable = parent == "src" || tree.entries.contains_key(&format!("{parent}/__init__.py"));
-            if is_importable
-                && (is_module(path) || files::children(&root.join(path)).unwrap_or_default().iter().any(is_module))
-            {
+            let is_used = match split(path) {
+                // People keep scripts of their own here, which nothing imports.
+                ("", name) => has_module(path) && imported.contains(top_of(name)),
+                ("src", _) => has_module(path),
+                (parent, _) => tree.entries.contains_key(&format!("{parent}/__init__.py")) && has_module(path),
+            };
+            if is_used {
                 let error = error!("git ignores `{path}` of {}, which Python would import unseen", **source);
                 return Err(error.at(&source.place).help(format!("run `git add --force {path}`, or delete it")));
             }
@@ -119,6 +128,25 @@ impl<'a> Wheels<'a> {
         };
         store.memo(&Fields::new().set("wheel", self.content_of(package)).key("wheel-tops/1"), |_| true, read)
     }
+}
+
+fn top_of(dotted: &str) -> &str {
+    dotted.split('.').next().unwrap_or_default()
+}
+
+/// The outermost name of each module that a source's files import, with those that pytest and Python import unasked.
+fn tops_imported_by(root: &Path, tree: &Tree) -> BTreeSet<String> {
+    let mut tops = BTreeSet::from(["conftest".to_owned(), "sitecustomize".to_owned()]);
+    for path in tree.entries.keys().filter(|path| path.ends_with(".py")) {
+        // A symlink may dangle.
+        let source = fs::read(root.join(path)).unwrap_or_default();
+        for module in modules_in(&String::from_utf8_lossy(&source)) {
+            if !module.starts_with('.') {
+                tops.insert(top_of(&module).to_owned());
+            }
+        }
+    }
+    tops
 }
 
 /// A source's modules, from its `src` folder if that has any.

@@ -26,6 +26,7 @@ mod ranges;
 mod requirements;
 mod resolve;
 mod section;
+pub mod statements;
 pub mod syntax;
 mod system;
 mod target;

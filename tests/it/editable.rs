@@ -135,4 +135,15 @@ fn a_module_that_git_ignores_is_not_imported_unseen() {
     project.mxb("apply a").exits(1).says(&["git add --force src/app/env"]);
     git(&["add", "--force", "src/app/env"]);
     project.mxb("apply a").ok();
+
+    project.write(".gitignore", "env/\nbuild/\n/*.py\n");
+    project.write("local.py", "RATE = 1\n");
+    project.mxb("apply a").ok();
+    for (import, ignored) in [("from local import RATE", "local.py"), ("import build.other", "build")] {
+        project.write("src/app/__init__.py", import);
+        project.mxb("apply a").exits(1).says(&[&format!("git add --force {ignored}`")]);
+    }
+    project.write("src/app/__init__.py", "from . import env\n");
+    project.write("conftest.py", "");
+    project.mxb("apply a").exits(1).says(&["git add --force conftest.py"]);
 }

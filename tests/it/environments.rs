@@ -148,6 +148,53 @@ fn an_edit_that_keeps_the_size_and_the_time_runs_no_stale_bytecode() {
 }
 
 #[test]
+fn an_older_file_that_is_moved_to_a_modules_path_runs_no_stale_bytecode() {
+    let project = project("run.without.command = ['python3', 'main.py']");
+    project.write("main.py", "import moved.module, linked\n");
+    for (path, value) in [("moved/module.py", "a1"), ("next/module.py", "a2"), ("one.py", "b1"), ("two.py", "b2")] {
+        project.write(path, format!("print('value {value}')\n"));
+        fs::File::open(project.path(path)).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
+    }
+    let run = |script: &str| Ran::of(project.program("sh").args(["-e", "-c", script])).ok();
+    // The bytecode of a file that has only just changed is not kept.
+    run("ln -s one.py linked.py; sleep 3");
+    project.mxb("sync").ok();
+    let sees = |values: [&str; 2]| {
+        let applied = project.mxb("apply without").ok();
+        applied.says(&[&format!("value {}", values[0]), &format!("value {}", values[1])]);
+        let seen = format!("value {}\nvalue {}\n", values[0], values[1]);
+        assert_eq!(run(".venv/bin/python main.py").stdout, seen);
+        assert_eq!(project.mxb("exec -- python main.py").ok().stdout, seen);
+    };
+    sees(["a1", "b1"]);
+    run("mv moved old; mv next moved; ln -sf two.py linked.py");
+    sees(["a2", "b2"]);
+}
+
+#[test]
+fn a_command_that_rewrites_a_module_imports_each_version() {
+    let project = project("");
+    let script = "for n in 1 2 3; do echo \"print($n)\" > knob.py; touch -d @0 knob.py; python -c 'import knob'; done";
+    assert_eq!(shell(&project, script).ok().stdout, "1\n2\n3\n");
+}
+
+#[test]
+fn a_test_runner_that_is_not_locked_is_not_taken_from_another_python() {
+    let mut project = project("run.tests = { wheels = 'w', command = 'pytest -q' }");
+    write_program(&project.outside("host/pytest"), "#!/bin/sh\necho the host\n");
+    project.set_env("PATH", format!("{}:{}", project.outside("host").display(), project.env["PATH"]));
+    project.mxb("apply").exits(1).says(&["no locked package has `pytest`", "add \"pytest\" to the `requirements`"]);
+    project.mxb("exec -- pytest").exits(127);
+
+    let script = "#!python\nprint('the locked one')\n";
+    project.index.add(Wheel::new("pytest", "1").file("pytest-1.data/scripts/pytest", script));
+    project.edit("'other'", "'other', 'pytest'");
+    project.mxb("apply").ok().says(&["the locked one"]);
+    project.edit(", 'pytest'", "");
+    project.mxb("exec -- pytest").exits(127);
+}
+
+#[test]
 fn sync_keeps_a_venv_that_needs_no_cache_and_is_in_no_source() {
     let project =
         project("source.all.path = '.'\nsource.app.path = 'app'\nrun.a = { needs = ['all'], command = 'true' }");

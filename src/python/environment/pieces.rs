@@ -21,6 +21,10 @@ use crate::store::files;
 use crate::system::mutex::Lazy;
 
 const START_PIP: &str = include_str!("start_pip.py");
+const FRESH_BYTECODE: &str = include_str!("fresh_bytecode.py");
+const NOT_LOCKED: &str = include_str!("not_locked.py");
+/// These run the user's code in their own Python, so the machine's would use none of the locked packages.
+const RUNNERS: [&str; 5] = ["coverage", "ipython", "ipython3", "py.test", "pytest"];
 /// Files from this size on are most of an environment's bytes, and nobody edits them.
 const SHARED_FROM: u64 = 256 << 10;
 
@@ -42,12 +46,15 @@ pub struct Pieces<'a> {
     interpreter: Lazy<Arc<TempDir>>,
 }
 
-/// What `mxb` adds to every environment, by path: a `pip` that is not the machine's, and where the editable sources are.
+/// What `mxb` adds to every environment, by path: programs that hide the machine's, and where the editable sources are.
 pub fn own_texts(wheels: &Wheels<'_>, scheme: &Scheme, editable: &[PathBuf]) -> BTreeMap<String, String> {
     let version = wheels.short_version();
     let mut texts = BTreeMap::new();
     for name in ["pip", "pip3", &format!("pip{version}")] {
         texts.insert(format!("bin/{name}"), format!("{}\n{START_PIP}", wheel::shebang(&scheme.python)));
+    }
+    for name in RUNNERS {
+        texts.insert(format!("bin/{name}"), format!("{}\n{NOT_LOCKED}", wheel::shebang(&scheme.python)));
     }
     if !editable.is_empty() {
         let path = format!("{}/{}", Scheme::site_packages(&version), editable::PATH_FILE);
@@ -67,6 +74,10 @@ impl<'a> Pieces<'a> {
     ) -> Self {
         let scheme = Scheme::new(&prefix.to_string_lossy(), &wheels.short_version());
         own.extend(own_texts(&wheels, &scheme, editable));
+        // Sources change here while programs run, so Python itself has to notice every edit.
+        let site = Scheme::site_packages(&wheels.short_version());
+        own.insert(format!("{site}/_mxb_fresh_bytecode.py"), FRESH_BYTECODE.to_owned());
+        own.insert(format!("{site}/_mxb_fresh_bytecode.pth"), "import _mxb_fresh_bytecode\n".to_owned());
         let mut all = vec![Piece::Own(own), Piece::Interpreter];
         all.extend(groups::group(&wheels.locked.packages, groups::USUAL_MOST).concat().into_iter().map(Piece::Package));
         Self { wheels, prefix, all, scratch, scheme, interpreter: Lazy::default() }

@@ -8,11 +8,9 @@ use super::pieces::Pieces;
 use crate::error;
 use crate::error::{Context, Result};
 use crate::python::Wheels;
-use crate::python::wheel::Scheme;
 use crate::shell::quote;
 use crate::store::files::{self, FileLock};
 
-const FRESH_BYTECODE: &str = include_str!("fresh_bytecode.py");
 const ACTIVATE: &str = r#"if [ "$(command -v deactivate)" = deactivate ]; then deactivate; fi
 deactivate() {
   PATH=$_MXB_OLD_PATH
@@ -44,14 +42,10 @@ impl Wheels<'_> {
             prefix.join("bin").display(),
             self.locked.python
         );
-        let site = Scheme::site_packages(&self.short_version());
         let own = BTreeMap::from([
             (".gitignore".to_owned(), "*\n".to_owned()),
             ("pyvenv.cfg".to_owned(), settings),
             ("bin/activate".to_owned(), ACTIVATE.replace("PREFIX", &quote(&prefix.to_string_lossy()))),
-            // Nothing of `mxb` runs before a program starts here, so Python itself has to notice every edit.
-            (format!("{site}/_mxb_fresh_bytecode.py"), FRESH_BYTECODE.to_owned()),
-            (format!("{site}/_mxb_fresh_bytecode.pth"), "import _mxb_fresh_bytecode\n".to_owned()),
         ]);
         let editable = editable(&installation.notes("sources"))?;
         let scratch = installation.notes("scratch");

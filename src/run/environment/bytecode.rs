@@ -1,9 +1,11 @@
 //! Where a local process keeps bytecode: in the cache, where it changes neither a source's key nor the environment.
 //!
 //! Python trusts bytecode whose source has the same size and the same second. So what an edit may have outdated is
-//! removed before each start, by the source's change time, which no edit can keep.
+//! removed before each start, by the source's change time, which no edit can keep. A locked interpreter also looks for
+//! itself, at each import (`fresh_bytecode.py`).
 
 use std::fs;
+use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -20,10 +22,19 @@ const COMPILING_SECONDS: i64 = 2;
 
 /// The folder for `PYTHONPYCACHEPREFIX`, below which Python repeats the path of each source.
 pub fn prepare(project: &Project<'_>, python: Option<&Held>) -> Result<PathBuf> {
-    let own = Digest::of(project.manifest.folder.as_os_str().as_encoded_bytes()).short();
+    let folder = &project.manifest.folder;
+    // Another folder may be moved to the project's path.
+    let inode = folder.metadata().on_path("read", folder)?.ino();
+    let own = Digest::of(format!("{} {inode}", folder.display())).short();
     let cache = project.session.store.folder("bytecode").join(own);
     for entry in WalkDir::new(&cache).into_iter().flatten().filter(|entry| entry.file_type().is_file()) {
-        if !is_current(&cache, &entry) {
+        let source = source_of(&cache, &entry)?;
+        let changed = match python {
+            Some(_) => source.metadata().map(|source| source.ctime()),
+            None => last_change_on_way(&source, folder),
+        };
+        let compiled = entry.metadata().map_or(0, |bytecode| bytecode.mtime());
+        if !changed.is_ok_and(|changed| changed + COMPILING_SECONDS < compiled) {
             // Another process may be removing it too.
             let _ = fs::remove_file(entry.path());
         }
@@ -40,13 +51,22 @@ pub fn prepare(project: &Project<'_>, python: Option<&Held>) -> Result<PathBuf> 
     Ok(cache)
 }
 
-fn is_current(cache: &Path, bytecode: &DirEntry) -> bool {
+fn source_of(cache: &Path, bytecode: &DirEntry) -> Result<PathBuf> {
     let name = bytecode.file_name().to_string_lossy();
     let module = name.split('.').next().unwrap_or_default();
-    let Ok(inner) = bytecode.path().strip_prefix(cache) else { return false };
-    let source = Path::new("/").join(inner).with_file_name(format!("{module}.py"));
-    match (source.metadata(), bytecode.metadata()) {
-        (Ok(source), Ok(bytecode)) => source.ctime() + COMPILING_SECONDS < bytecode.mtime(),
-        _ => false,
+    let inner = bytecode.path().strip_prefix(cache)?;
+    Ok(Path::new("/").join(inner).with_file_name(format!("{module}.py")))
+}
+
+/// Moving a folder or a symlink puts another file at a path, and leaves that file's change time alone.
+fn last_change_on_way(path: &Path, project: &Path) -> io::Result<i64> {
+    let mut last = 0;
+    for step in path.ancestors().take_while(|step| !project.starts_with(step)) {
+        let own = step.symlink_metadata()?;
+        last = last.max(own.ctime());
+        if own.is_symlink() {
+            last = last.max(last_change_on_way(&step.canonicalize()?, project)?);
+        }
     }
+    Ok(last)
 }

@@ -67,6 +67,11 @@ pytest_in_the_venv_sees_an_edit_that_keeps_both() {
   touch -d @0 test_it.py
   .venv/bin/pytest -q test_it.py >said || true
   grep -F '1 failed' said
+  # Its bytecode is used while the file stays.
+  local compiled=(__pycache__/test_it.*-pytest-*.pyc) before
+  before=$(stat -c %i "${compiled[0]}")
+  .venv/bin/pytest -q test_it.py || true
+  same "$before" "$(stat -c %i "${compiled[0]}")"
 }
 
 check trains_three_steps_with_finite_losses
