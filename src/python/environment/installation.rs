@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 use walkdir::WalkDir;
 
+use super::NOTES;
 use super::listing::{Changes, Inspection, Listing, Moment};
 use super::pieces::Pieces;
 use super::wanted::Wanted;
@@ -20,8 +21,6 @@ use crate::report::Progress;
 use crate::rootfs::{join, split};
 use crate::store::files;
 
-/// The folder in a prefix that has `mxb`'s own notes.
-pub const NOTES: &str = ".mxb";
 const PYCACHE: &str = "__pycache__";
 
 /// It is written last and removed first, so a prefix that has one was whole at its `moment`.

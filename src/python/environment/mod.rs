@@ -26,6 +26,8 @@ use crate::names::platform::Platform;
 use crate::store::files;
 use crate::system::process;
 
+/// The folder in a prefix that has `mxb`'s own notes.
+const NOTES: &str = ".mxb";
 /// A symlink to the place that an environment was made for.
 const PREFIX_MARKER: &str = ".mxb-prefix";
 

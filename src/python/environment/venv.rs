@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use super::installation::{Installation, NOTES};
+use super::NOTES;
+use super::installation::Installation;
 use super::pieces::Pieces;
 use crate::error;
 use crate::error::{Context, Result};

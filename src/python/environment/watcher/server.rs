@@ -14,7 +14,7 @@ use super::tree::Tree;
 use super::{Answer, Identity, Mark, SOCKET, short_path};
 use crate::bail;
 use crate::error::Result;
-use crate::python::environment::installation::NOTES;
+use crate::python::environment::NOTES;
 use crate::system::host;
 
 /// It ends when nobody has asked for this long.
