@@ -66,10 +66,10 @@ RUN --mount=type=bind,source=wheels,target=/wheels \\
 COPY src /deps/src
 """
 DOCKER = REPOSITORY / "target/engines/usr/bin/docker"
-# Its fastest way to a registry: zstd, no attestation, and no unpacking into the engine's own store.
+# Its fastest way to a registry: zstd, no attestation, and no image in the engine, which Docker 28 would always unpack.
 DOCKER_BUILD = f"""
 "$1" buildx build --quiet --network none --provenance=false \\
-  --output type=image,name={IMAGE},push=true,unpack=false,compression=zstd,oci-mediatypes=true .
+  --output type=image,name={IMAGE},push=true,store=false,compression=zstd,oci-mediatypes=true .
 """
 
 HAND_WHEELS = """
