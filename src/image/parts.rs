@@ -109,7 +109,7 @@ impl Part<'_> {
     pub fn key(&self) -> Digest {
         let mut fields = Fields::new();
         match self {
-            Self::Interpreter(wheels) => fields.set("packages", wheels.interpreter_digest()).key("interpreter-layer/1"),
+            Self::Interpreter(wheels) => wheels.unpacked_fields().key("interpreter-layer/1"),
             Self::LibraryBytecode(wheels, modules) => {
                 wheels.library_bytecode_fields(*modules).key("library-bytecode-layer/1")
             }

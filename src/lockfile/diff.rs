@@ -20,7 +20,7 @@ pub struct Change {
 /// A thing's version, and the details that tell two things of one version apart.
 type Facts = BTreeMap<(String, String), (String, Vec<String>)>;
 
-/// The files of data, and the bytecode of wheels, are told only if the `other` lock has that node too.
+/// The files of data, and how wheels are packed, are told only if the `other` lock has that node too.
 fn facts(lock: &Lock, other: &Lock) -> Facts {
     let mut facts = Facts::new();
     let sections = [("include", &lock.include), ("source", &lock.source)];
@@ -86,6 +86,11 @@ fn facts(lock: &Lock, other: &Lock) -> Facts {
             && other.wheels.contains_key(name)
         {
             facts.insert((node.clone(), "bytecode".to_owned()), (list.to_string(), Vec::new()));
+        }
+        if let Some(has_it) = wheels.debug_info
+            && other.wheels.contains_key(name)
+        {
+            facts.insert((node.clone(), "debug-info".to_owned()), (has_it.to_string(), Vec::new()));
         }
         for exclusion in &wheels.excluded {
             facts.insert((node.clone(), exclusion.name.clone()), ("(excluded)".to_owned(), Vec::new()));

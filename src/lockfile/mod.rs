@@ -160,6 +160,9 @@ pub struct LockedWheels {
     pub resolver: String,
     /// What its images have bytecode for, unless they have a `bytecode` setting.
     pub bytecode: Option<ImportList>,
+    /// Whether the interpreter's layer has debugging information, unless the manifest says. If neither does, it has.
+    #[serde(rename = "debug-info")]
+    pub debug_info: Option<bool>,
     /// The packages that the manifest asks for by name.
     pub requested: Vec<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]

@@ -157,6 +157,10 @@ pub fn bind_interpreters(nodes: &mut Nodes, errors: &mut Vec<Error>) {
         };
         let is_system = wheels.system_interpreter || users.iter().any(|(_, is_system)| *is_system);
         let error = match &users[..] {
+            _ if is_system && wheels.debug_info.is_some() => {
+                error!("`debug-info` is about a locked interpreter, and `{}` uses a base's Python", node.id)
+                    .help("remove the setting")
+            }
             [(image, _)] if is_system => {
                 wheels.system_image = Some(image.clone());
                 continue;

@@ -238,9 +238,9 @@ impl Step {
     }
 
     /// An annotation names a commit, and a commit with the same files is no reason to repeat a run.
-    /// Nor is the default bytecode, which only saves time.
+    /// Nor is the default bytecode, which only saves time, or the interpreter's debugging information, which never runs.
     pub(super) fn inputs_of(fields: &Fields, known: &Known<'_>) -> Digest {
-        fields.key_with("inputs/1", &["annotation", "precompiled"], &known.inputs)
+        fields.key_with("inputs/1", &["annotation", "precompiled", "stripped"], &known.inputs)
     }
 
     /// Each field that differs from `old`, and each dependency that is still to be built.

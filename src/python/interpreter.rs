@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::io::{BufReader, Read, Write};
+use std::io::{BufReader, Read};
 use std::path::Path;
 
 use rattler::install::link::copy_and_replace_placeholders;
@@ -13,7 +13,8 @@ use rattler_package_streaming::seek::{stream_conda_content, stream_conda_info};
 use tempfile::TempDir;
 
 use super::conda::{self, System};
-use super::{PREFIX, Wheels};
+use super::{PREFIX, Wheels, debug_info};
+use crate::digest::Fields;
 use crate::error;
 use crate::error::{Context, Result};
 use crate::lockfile::CondaPackage;
@@ -21,7 +22,7 @@ use crate::rootfs::{Attributes, Content, Item};
 use crate::text;
 
 /// A larger file waits on the disk.
-const MOST_IN_MEMORY: u64 = 16 << 10;
+const MOST_IN_MEMORY: usize = 16 << 10;
 
 /// The files that a package installs, by their path in the prefix.
 type Listed = BTreeMap<String, PathsEntry>;
@@ -45,6 +46,7 @@ struct Unpacking<'a> {
     /// Its large files are `<stem>.<number>`.
     stem: &'a Path,
     subdir: Subdir,
+    is_stripped: bool,
     items: BTreeMap<String, Item>,
 }
 
@@ -75,24 +77,23 @@ impl Unpacking<'_> {
     }
 
     fn content(&self, entry: &mut tar::Entry<'_, impl Read>, listed: &PathsEntry) -> Result<Content> {
-        if entry.size() <= MOST_IN_MEMORY {
-            let mut bytes = Vec::new();
-            self.copy(entry, &mut bytes, listed)?;
+        let mut bytes = Vec::with_capacity(usize::try_from(entry.size())?);
+        entry.read_to_end(&mut bytes)?;
+        if self.is_stripped {
+            debug_info::strip(&mut bytes);
+        }
+        // A file that names the folder it was built in gets the image's in its place.
+        if let Some(mark) = &listed.prefix_placeholder {
+            let built = std::mem::take(&mut bytes);
+            copy_and_replace_placeholders(&built, &mut bytes, &mark.placeholder, PREFIX, &self.subdir, mark.file_mode)?;
+        }
+        if bytes.len() <= MOST_IN_MEMORY {
+            bytes.shrink_to_fit();
             return Ok(Content::Bytes(bytes));
         }
         let path = self.stem.with_added_extension(self.items.len().to_string());
-        let mut file = std::io::BufWriter::with_capacity(128 << 10, File::create(&path).on_path("create", &path)?);
-        self.copy(entry, &mut file, listed).and_then(|()| file.flush()).on_path("write", &path)?;
-        let size = file.get_ref().metadata()?.len();
-        Ok(Content::Staged(path, size))
-    }
-
-    /// A file that names the folder it was built in gets the image's in its place.
-    fn copy(&self, from: &mut impl Read, to: &mut impl Write, listed: &PathsEntry) -> std::io::Result<()> {
-        let Some(mark) = &listed.prefix_placeholder else { return std::io::copy(from, to).map(drop) };
-        let mut bytes = Vec::new();
-        from.read_to_end(&mut bytes)?;
-        copy_and_replace_placeholders(&bytes, to, &mark.placeholder, PREFIX, &self.subdir, mark.file_mode)
+        std::fs::write(&path, &bytes).on_path("write", &path)?;
+        Ok(Content::Staged(path, bytes.len() as u64))
     }
 }
 
@@ -118,6 +119,13 @@ impl Unpacked {
 }
 
 impl Wheels<'_> {
+    /// All that the unpacked interpreter depends on.
+    pub fn unpacked_fields(&self) -> Fields {
+        let mut fields = Fields::new();
+        fields.set("packages", self.interpreter_digest()).set_some("debug-info", self.is_stripped().then_some(false));
+        fields
+    }
+
     pub(super) fn unpack_interpreter(&self) -> Result<Unpacked> {
         conda::fetch(self.session, &self.locked.interpreter)?;
         let scratch = self.session.store.scratch()?;
@@ -136,7 +144,7 @@ impl Wheels<'_> {
         let path = self.session.store.checked_path(&package.hash)?;
         let open = || File::open(&path).map(BufReader::new).on_path("read", &path);
         let subdir = System::of(self.locked.platform, 0).subdir;
-        let mut unpacking = Unpacking { stem, subdir, items: BTreeMap::new() };
+        let mut unpacking = Unpacking { stem, subdir, is_stripped: self.is_stripped(), items: BTreeMap::new() };
         if package.file.ends_with(".conda") {
             unpacking.add_all(stream_conda_content(open()?)?, &read_list(stream_conda_info(open()?)?)?)?;
         } else {

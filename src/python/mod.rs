@@ -4,6 +4,7 @@ mod build;
 mod bytecode;
 mod compilers;
 pub mod conda;
+mod debug_info;
 mod default_index;
 mod direct;
 pub mod editable;
@@ -142,6 +143,11 @@ impl<'a> Wheels<'a> {
                 .key("system-python/1")
         };
         self.locked.system.as_ref().map_or_else(|| conda::digest(&self.locked.interpreter), system)
+    }
+
+    /// Whether the interpreter's layer leaves out its debugging information.
+    pub fn is_stripped(&self) -> bool {
+        self.spec.debug_info.or(self.locked.debug_info) == Some(false)
     }
 
     fn native_wheel(&self, package: &Package) -> Option<WheelFile> {

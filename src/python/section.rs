@@ -86,6 +86,15 @@ pub fn resolve(
 }
 
 impl Request<'_> {
+    /// An interpreter that stays is packed as it was, so that its layer keeps its digest.
+    fn debug_info(&self) -> Option<bool> {
+        match self.same_target {
+            _ if self.system.is_some() => None,
+            Some(old) if old.system.is_none() && !self.policy.frees("python") => old.debug_info,
+            _ => Some(false),
+        }
+    }
+
     fn with(&self, interpreter: Vec<CondaPackage>) -> Result<LockedWheels> {
         let Self { tools, lock, id, spec, policy, system, .. } = *self;
         let (session, old) = (tools.session, lock.wheels.get(id.name.as_str()));
@@ -103,6 +112,7 @@ impl Request<'_> {
             resolution: spec.resolution.to_owned(),
             resolver: format!("uv {}", uv::VERSION),
             bytecode: None,
+            debug_info: self.debug_info(),
             requested: Vec::new(),
             excluded: Vec::new(),
             interpreter,

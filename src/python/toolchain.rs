@@ -11,7 +11,6 @@ use std::sync::Arc;
 use super::compilers::Compilers;
 use super::interpreter::Unpacked;
 use super::{Modules, PREFIX, Wheels};
-use crate::digest::Fields;
 use crate::error::{Context, Result};
 use crate::rootfs::{self, Content, Item};
 use crate::store::files;
@@ -41,7 +40,7 @@ impl Toolchain {
 
     /// Enough of the image's interpreter to start, and to import what is built in.
     fn bare_prefix(&self, wheels: &Wheels<'_>) -> Result<PathBuf> {
-        let key = Fields::new().set("interpreter", wheels.interpreter_digest()).key("bare-python/1");
+        let key = wheels.unpacked_fields().key("bare-python/1");
         wheels.session.store.tree(&key, |prefix| {
             let library = format!("lib/python{}", wheels.short_version());
             let folders = ["bin", "lib", &library, &format!("{library}/encodings"), &format!("{library}/lib-dynload")];

@@ -34,6 +34,18 @@ fn the_lock_record_and_bundle_give_the_same_keys_and_digests() {
     assert_eq!(unbundled.node("image.files")["outputs"]["digest"], golden["image.files"]);
 }
 
+/// Locks promise this digest too, so what is stripped, and how, must never change.
+#[test]
+fn the_same_interpreter_without_debugging_information_has_one_digest() {
+    let (project, _) = released();
+    project.edit("[wheels.w]", "[wheels.w]\ndebug-info = false");
+    let applied = project.mxb("apply image.python --locked --offline --json").ok();
+    assert_eq!(
+        applied.node("image.python")["outputs"]["digest"],
+        "sha256:d8c70214e7f7e1b1c0648b5450491f3c738f6f67a28ecd91a1e2b6b7373c5580"
+    );
+}
+
 #[test]
 fn a_newer_format_is_refused_with_the_version_that_it_needs() {
     let (project, _) = released();

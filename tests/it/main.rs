@@ -11,6 +11,7 @@ mod code;
 mod commands;
 mod compatibility;
 mod data;
+mod debug_info;
 mod docker;
 mod editable;
 mod editors;

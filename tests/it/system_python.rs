@@ -237,6 +237,15 @@ fn a_build_gets_its_tools_from_an_index_even_if_the_base_has_them() {
 }
 
 #[test]
+fn a_bases_python_is_not_stripped() {
+    let (project, _registry) = Base::official().project("debug-info = false");
+    project.mxb("lock").exits(1).says(&["`debug-info` is about a locked interpreter", "remove the setting"]);
+    project.edit("debug-info = false", "");
+    project.mxb("lock").ok();
+    assert!(!project.lock_text().contains("debug-info"));
+}
+
+#[test]
 fn a_base_without_the_python_that_is_asked_for_is_refused() {
     let (project, registry) = Base::official().project("python = '3.11'");
     project.mxb("lock").exits(1).says(&["the base has Python 3.12.7"]);

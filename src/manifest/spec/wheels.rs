@@ -22,6 +22,8 @@ pub struct WheelsSpec {
     pub system_interpreter: bool,
     /// Once the manifest is loaded, the image whose base has that interpreter.
     pub system_image: Option<NodeId>,
+    /// Whether the interpreter's layer has debugging information. If absent, the lock says.
+    pub debug_info: Option<bool>,
     /// As written. Once the manifest is loaded, also that of the images that use these wheels.
     pub platform: Option<Platform>,
     /// The minor version of the oldest glibc 2 that the wheels must run on.
@@ -89,6 +91,7 @@ impl WheelsSpec {
             python,
             system_interpreter: choice("interpreter", &["locked", "system"]) == Some("system"),
             system_image: None,
+            debug_info: reader.get("debug-info").and_then(Item::flag),
             platform: reader.get("platform").and_then(Item::parse),
             glibc: reader.get("glibc").and_then(glibc).unwrap_or(DEFAULT_GLIBC),
             requirements: reader.each("requirements", requirement),

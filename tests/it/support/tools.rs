@@ -20,6 +20,7 @@ requirements = ["seed-only"]
 indexes = ["local"]
 [wheels.interpreter]
 python = "3.12"
+debug-info = false
 [image.interpreter]
 wheels = "interpreter"
 env = { SEED = "only" }

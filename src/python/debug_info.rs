@@ -1,0 +1,175 @@
+//! Takes the debugging information out of an interpreter's programs and libraries, of which it is most.
+//!
+//! No byte that a program loads moves, and every section keeps its number, so the symbols still name its functions.
+//! The result is in images' digests: the same file must always give the same bytes.
+
+use object::LittleEndian as Little;
+use object::elf::{ET_DYN, ET_EXEC, FileHeader64, SectionHeader64};
+use object::pod::{bytes_of, from_bytes_mut};
+use object::read::elf::{FileHeader, ProgramHeader, SectionHeader};
+
+type Header = FileHeader64<Little>;
+type Section = SectionHeader64<Little>;
+
+/// No section that is never loaded needs more.
+const ALIGNMENT: usize = 8;
+
+/// Leaves any other file as it is.
+pub fn strip(file: &mut Vec<u8>) {
+    let Some(tail) = Tail::of(file) else { return };
+    let Ok((header, _)) = from_bytes_mut::<Header>(file) else { return };
+    header.e_shoff.set(Little, tail.table as u64);
+    file.truncate(tail.start);
+    file.extend(tail.bytes);
+}
+
+/// What follows the loaded part of a stripped file: the other sections that stay, and then the table of all.
+struct Tail {
+    start: usize,
+    bytes: Vec<u8>,
+    /// Where the table is in the file.
+    table: usize,
+}
+
+impl Tail {
+    /// Absent if there is nothing to take out.
+    fn of(file: &[u8]) -> Option<Self> {
+        let header = Header::parse(file).ok()?;
+        // An object file has relocations that point into its debugging information.
+        if !header.is_little_endian() || ![ET_EXEC, ET_DYN].contains(&header.e_type(Little)) {
+            return None;
+        }
+        let sections = header.sections(Little, file).ok()?;
+        if !ends_with_table(header, sections.len(), file) {
+            return None;
+        }
+        let start = loaded_size(header, file)?;
+        let mut tail = Self { start, bytes: Vec::new(), table: 0 };
+        let mut table = Vec::new();
+        let mut has_removed = false;
+        for section in sections.iter() {
+            let mut section: Section = *section;
+            match section.file_range(Little) {
+                Some((offset, _)) if offset >= start as u64 => {
+                    if sections.section_name(Little, &section).ok()?.starts_with(b".debug_") {
+                        // An entry of zeros stands for no section.
+                        table.extend([0; size_of::<Section>()]);
+                        has_removed = true;
+                        continue;
+                    }
+                    let offset = tail.append(section.data(Little, file).ok()?);
+                    section.sh_offset.set(Little, offset as u64);
+                }
+                Some((offset, size)) if offset.saturating_add(size) > start as u64 => return None,
+                _ => {}
+            }
+            table.extend(bytes_of(&section));
+        }
+        tail.table = tail.append(&table);
+        has_removed.then_some(tail)
+    }
+
+    /// Returns where they are in the file.
+    fn append(&mut self, bytes: &[u8]) -> usize {
+        let offset = (self.start + self.bytes.len()).next_multiple_of(ALIGNMENT);
+        self.bytes.resize(offset - self.start, 0);
+        self.bytes.extend(bytes);
+        offset
+    }
+}
+
+/// A linker writes the table last. What follows it, such as the zip at the end of Tcl's library, is found by its place.
+fn ends_with_table(header: &Header, sections: usize, file: &[u8]) -> bool {
+    let size = (sections * size_of::<Section>()) as u64;
+    header.e_shoff(Little).checked_add(size) == Some(file.len() as u64)
+}
+
+/// The end of the last segment.
+fn loaded_size(header: &Header, file: &[u8]) -> Option<usize> {
+    let segments = header.program_headers(Little, file).ok()?;
+    let mut end = header.e_phoff(Little).checked_add(size_of_val(segments) as u64)?;
+    for segment in segments {
+        let (offset, size) = segment.file_range(Little);
+        end = end.max(offset.checked_add(size)?);
+    }
+    usize::try_from(end).ok().filter(|end| (size_of::<Header>()..=file.len()).contains(end))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::process::Command;
+    use std::sync::LazyLock;
+
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::system::process;
+
+    const SOURCE: &str = "#include <stdio.h>\n\
+        static int twice(int number) { return 2 * number; }\n\
+        int main(void) { printf(\"%d\", twice(21)); }\n";
+
+    static PROGRAM: LazyLock<Vec<u8>> = LazyLock::new(|| compiled(&[]));
+
+    fn compiled(flags: &[&str]) -> Vec<u8> {
+        let folder = tempfile::tempdir().unwrap();
+        std::fs::write(folder.path().join("a.c"), SOURCE).unwrap();
+        process::succeed(Command::new("cc").args(["-g", "a.c", "-o", "a"]).args(flags).current_dir(&folder)).unwrap();
+        std::fs::read(folder.path().join("a")).unwrap()
+    }
+
+    fn stripped(file: &[u8]) -> Vec<u8> {
+        let mut file = file.to_vec();
+        strip(&mut file);
+        file
+    }
+
+    /// What a shell's `script` prints, with `file` as the program `a`. It must not complain.
+    fn printed(file: &[u8], script: &str) -> String {
+        let folder = tempfile::tempdir().unwrap();
+        std::fs::write(folder.path().join("given"), file).unwrap();
+        let script = format!("install given a && {script}");
+        let output = Command::new("sh").args(["-c", &script]).current_dir(&folder).output().unwrap();
+        assert_eq!((output.status.code(), String::from_utf8(output.stderr).unwrap()), (Some(0), String::new()));
+        String::from_utf8(output.stdout).unwrap()
+    }
+
+    #[test]
+    fn a_program_loses_its_debugging_information_and_nothing_else() {
+        for flags in [&[][..], &["-no-pie"], &["-gz"]] {
+            let whole = compiled(flags);
+            let small = stripped(&whole);
+            assert!(small.len() < whole.len());
+            assert!(printed(&whole, "readelf --sections a").contains(".debug_info"));
+            assert!(!printed(&small, "readelf --sections a").contains(".debug_"));
+            assert_eq!(printed(&small, "./a"), "42");
+            for script in ["nm a", "readelf --segments --string-dump=.comment a"] {
+                assert_eq!(printed(&small, script), printed(&whole, script));
+            }
+            assert_eq!(stripped(&small), small);
+        }
+    }
+
+    #[test]
+    fn an_object_file_a_program_with_an_appendix_and_a_text_stay() {
+        for file in [compiled(&["-c"]), [&PROGRAM[..], b"PK"].concat(), SOURCE.into(), Vec::new()] {
+            assert_eq!(stripped(&file), file);
+        }
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded(512))]
+
+        /// The changes fall on the first headers and on the table of sections.
+        #[test]
+        fn a_damaged_program_causes_no_panic_and_keeps_its_start(changes in prop::collection::vec((-2500_isize..900, any::<u8>()), 1..8)) {
+            let mut file = PROGRAM.clone();
+            for (position, byte) in changes {
+                let position = position.rem_euclid(file.len().cast_signed()).cast_unsigned();
+                file[position] = byte;
+            }
+            let place_of_table = std::mem::offset_of!(Header, e_shoff);
+            prop_assert_eq!(&stripped(&file)[..place_of_table], &file[..place_of_table]);
+        }
+    }
+}
