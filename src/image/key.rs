@@ -40,6 +40,7 @@ pub fn fields(project: &Project<'_>, id: &NodeId, known: &mut Known<'_>) -> Resu
         fields.extend(wheels.fields());
         fields.set_some("precompiled/bytecode", wheels.modules(spec.bytecode).and_then(Modules::list));
         fields.set_some("stripped/debug-info", wheels.is_stripped().then_some(false));
+        fields.set_some("debug-info", wheels.asks_for_debug_info().then_some(true));
         fields.set_list("editable", wheels.editable().iter().map(|source| &source.name));
     }
     for (position, copy) in spec.copy.iter().enumerate() {

@@ -118,5 +118,6 @@ fn unite(ours: LockedWheels, theirs: LockedWheels) -> LockedWheels {
     packages.sort_by_cached_key(|package| (package.name.clone(), package.version.parse::<pep440_rs::Version>().ok()));
     let newest: BTreeMap<_, _> = packages.into_iter().map(|package| (package.name.clone(), package)).collect();
     let bytecode = ours.bytecode.or(theirs.bytecode);
-    LockedWheels { fingerprint: stale(), bytecode, packages: newest.into_values().collect(), ..ours }
+    let debug_info = ours.debug_info.or(theirs.debug_info);
+    LockedWheels { fingerprint: stale(), bytecode, debug_info, packages: newest.into_values().collect(), ..ours }
 }

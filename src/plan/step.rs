@@ -238,7 +238,7 @@ impl Step {
     }
 
     /// An annotation names a commit, and a commit with the same files is no reason to repeat a run.
-    /// Nor is the default bytecode, which only saves time, or the interpreter's debugging information, which never runs.
+    /// Nor is the default bytecode, which only saves time, or debugging information that nobody has asked for.
     pub(super) fn inputs_of(fields: &Fields, known: &Known<'_>) -> Digest {
         fields.key_with("inputs/1", &["annotation", "precompiled", "stripped"], &known.inputs)
     }

@@ -1,4 +1,4 @@
-//! Takes the debugging information out of an interpreter's programs and libraries, of which it is most.
+//! Takes the debugging information out of an interpreter's programs and libraries.
 //!
 //! No byte that a program loads moves, and every section keeps its number, so the symbols still name its functions.
 //! The result is in images' digests: the same file must always give the same bytes.
@@ -11,7 +11,7 @@ use object::read::elf::{FileHeader, ProgramHeader, SectionHeader};
 type Header = FileHeader64<Little>;
 type Section = SectionHeader64<Little>;
 
-/// No section that is never loaded needs more.
+/// What the tables of symbols and of sections need. A section's own alignment is of its address, and these have none.
 const ALIGNMENT: usize = 8;
 
 /// Leaves any other file as it is.
@@ -157,19 +157,36 @@ mod tests {
         }
     }
 
+    #[test]
+    fn a_program_with_a_section_that_is_only_partly_loaded_stays() {
+        let mut file = PROGRAM.clone();
+        let header = Header::parse(&*file).unwrap();
+        let last_loaded = loaded_size(header, &file).unwrap() as u64 - 1;
+        let (section, _) = from_bytes_mut::<Section>(&mut file[PROGRAM.len() - 2 * size_of::<Section>()..]).unwrap();
+        section.sh_offset.set(Little, last_loaded);
+        assert_eq!(stripped(&file), file);
+    }
+
+    /// What each segment holds, but for the place of the table of sections.
+    fn loaded(file: &[u8]) -> Option<Vec<Vec<u8>>> {
+        let mut file = file.to_vec();
+        let segments = Header::parse(&*file).ok()?.program_headers(Little, &*file).ok()?.to_vec();
+        from_bytes_mut::<Header>(&mut file).ok()?.0.e_shoff.set(Little, 0);
+        segments.iter().map(|segment| Some(segment.data(Little, &*file).ok()?.to_vec())).collect()
+    }
+
     proptest! {
         #![proptest_config(crate::seeded(512))]
 
         /// The changes fall on the first headers and on the table of sections.
         #[test]
-        fn a_damaged_program_causes_no_panic_and_keeps_its_start(changes in prop::collection::vec((-2500_isize..900, any::<u8>()), 1..8)) {
+        fn whatever_its_headers_say_a_program_keeps_what_it_loads(changes in prop::collection::vec((-2500_isize..900, any::<u8>()), 1..8)) {
             let mut file = PROGRAM.clone();
             for (position, byte) in changes {
                 let position = position.rem_euclid(file.len().cast_signed()).cast_unsigned();
                 file[position] = byte;
             }
-            let place_of_table = std::mem::offset_of!(Header, e_shoff);
-            prop_assert_eq!(&stripped(&file)[..place_of_table], &file[..place_of_table]);
+            prop_assert_eq!(loaded(&stripped(&file)), loaded(&file));
         }
     }
 }

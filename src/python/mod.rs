@@ -150,6 +150,11 @@ impl<'a> Wheels<'a> {
         self.spec.debug_info.or(self.locked.debug_info) == Some(false)
     }
 
+    /// Whoever asks for it means a run to read it, so it is an input of runs.
+    pub fn asks_for_debug_info(&self) -> bool {
+        self.spec.debug_info == Some(true)
+    }
+
     fn native_wheel(&self, package: &Package) -> Option<WheelFile> {
         self.native?.get(&package.name).filter(|_| package.build.is_some()).cloned()
     }

@@ -46,6 +46,10 @@ pub fn fields(project: &Project<'_>, job: &Job<'_>, known: &mut Known<'_>) -> Re
     if let Some(wheels) = &spec.wheels {
         let wheels = project.wheels(wheels)?;
         fields.extend(wheels.fields());
+        // An environment on this machine always has it.
+        if wheels.asks_for_debug_info() && *spec.cluster != Cluster::Local {
+            fields.set("debug-info", true);
+        }
         fields.set_list("editable", wheels.editable().iter().map(|source| &source.name));
     }
     fields.set_some("MaxText from", checkout_of_commands(project, job, known));

@@ -9,6 +9,7 @@ use crate::support::oci::Image;
 use crate::support::{Project, Ran};
 
 const LINE: &str = "debug-info = false\n";
+const PYTHON: &str = "opt/python/bin/python3.12";
 
 fn project() -> Project {
     let project = Project::new(
@@ -43,7 +44,7 @@ fn a_new_lock_leaves_it_out_and_an_old_one_keeps_its_digest_until_its_python_is_
 
     project.write("lockfiles/maxtext.lock", new_lock.replace(LINE, ""));
     let whole = export(&project);
-    assert!(files_with_it(&project, &whole).contains(&"opt/python/bin/python3.12".to_owned()));
+    assert!(files_with_it(&project, &whole).contains(&PYTHON.to_owned()));
     assert!(whole.layers[0].keys().eq(small.layers[0].keys()));
     project.mxb("apply --locked").ok();
     for (from, to) in [("lib = '1'", "lib = '2'"), ("lib = '2'", "lib = '1'")] {
@@ -52,23 +53,51 @@ fn a_new_lock_leaves_it_out_and_an_old_one_keeps_its_digest_until_its_python_is_
     }
     assert_eq!(export(&project).digest, whole.digest);
 
+    project.edit("[wheels.w]", "[wheels.w]\ndebug-info = false");
+    let applied = project.mxb("apply --locked --json").ok();
+    assert_eq!(applied.node("image.i")["outputs"]["digest"], small.digest);
+    assert_eq!(applied.node("run.r")["status"], "cached");
+    project.edit("debug-info = false", "");
+
     project.mxb("lock --upgrade python").ok().prints(&["+ debug-info false"]);
     assert_eq!(project.lock_text(), new_lock);
     let applied = project.mxb("apply --json").ok();
     assert_eq!(applied.node("image.i")["outputs"]["digest"], small.digest);
     assert_eq!(applied.node("run.r")["status"], "cached");
-
-    project.edit("[wheels.w]", "[wheels.w]\ndebug-info = true");
-    let applied = project.mxb("apply --locked --json").ok();
-    assert_eq!(applied.node("image.i")["outputs"]["digest"], whole.digest);
-    assert_eq!(applied.node("run.r")["status"], "cached");
 }
 
 #[test]
-fn the_plan_says_why_the_image_is_built_again() {
+fn asking_for_it_repeats_the_runs_that_did_not_have_it() {
     let project = project();
-    project.mxb("apply image.i").ok();
+    project.edit("[image.i]", "[run.here]\nwheels = 'w'\ncommand = ['true']\n[image.i]");
+    project.mxb("apply").ok();
+
     project.edit("[wheels.w]", "[wheels.w]\ndebug-info = true");
-    let planned = project.mxb("plan --locked --json").ok();
-    assert_eq!(planned.node("image.i")["reasons"], json!(["debug-info false removed"]));
+    let applied = project.mxb("apply --locked --json").ok();
+    assert_eq!(applied.node("image.i")["reasons"], json!(["debug-info true added", "debug-info false removed"]));
+    assert_eq!(applied.node("run.r")["status"], "ok");
+    assert_eq!(applied.node("run.here")["status"], "cached");
+    assert!(files_with_it(&project, &export(&project)).contains(&PYTHON.to_owned()));
+}
+
+#[test]
+fn an_old_lock_gains_the_line_with_an_interpreter_for_another_system() {
+    let project = project();
+    project.mxb("lock").ok();
+    project.write("lockfiles/maxtext.lock", project.lock_text().replace(LINE, ""));
+    project.edit("[wheels.w]", "[wheels.w]\nglibc = '2.36'");
+    project.mxb("lock").ok().prints(&["+ debug-info false"]);
+}
+
+#[test]
+fn a_merge_keeps_the_line_from_either_side() {
+    let project = project();
+    project.mxb("lock").ok();
+    let lock = project.lock_text();
+    for (ours, theirs) in [(LINE, ""), ("", LINE)] {
+        let conflict = format!("<<<<<<< ours\n{ours}=======\n{theirs}>>>>>>> theirs\n");
+        project.write("lockfiles/maxtext.lock", lock.replace(LINE, &conflict));
+        project.mxb("lock").ok();
+        assert_eq!(project.lock_text(), lock);
+    }
 }

@@ -237,6 +237,7 @@ impl<'a> Suspects<'a> {
                     if let (Some(wheels), Some(theirs)) = (lock.wheels.get_mut(name), side.wheels.get(name)) {
                         wheels.python.clone_from(&theirs.python);
                         wheels.interpreter.clone_from(&theirs.interpreter);
+                        wheels.debug_info = theirs.debug_info;
                     }
                 }
                 What::Commit => {

@@ -297,6 +297,21 @@ TOML
   mxb outputs make | grep -F answer
 }
 
+asking_for_debug_info_sends_it_and_repeats_the_run() {
+  project <<'TOML'
+[run.r]
+command = 'stat --dereference --format="size %s" "$(command -v python)"'
+TOML
+  local without with
+  mxb apply --yes
+  without=$(mxb logs r | sed -n 's/^size //p')
+  sed -i 's/^\[wheels.py\]/&\ndebug-info = true/' maxtext.toml
+  mxb apply --yes --locked
+  with=$(mxb logs r | sed -n 's/^size //p')
+  [ "$with" -gt $((without * 2)) ]
+  [ "$without" -gt 0 ]
+}
+
 check bare_hosts_get_their_python_and_run_as_one_job
 check a_run_outlives_its_client_and_starts_once_for_two_machines
 check a_failed_host_stops_the_others_and_so_does_cancel
@@ -310,4 +325,5 @@ check a_jump_host_is_used_and_an_unknown_key_is_refused
 check no_run_succeeds_on_a_stale_or_absent_file
 check shares_of_an_output_are_whole_or_refused
 check a_local_run_on_a_tpu_vm_keeps_the_machines_variables
+check asking_for_debug_info_sends_it_and_repeats_the_run
 check outputs_go_to_a_bucket_and_on_to_the_next_run
