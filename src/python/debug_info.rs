@@ -3,10 +3,12 @@
 //! No byte that a program loads moves, and every section keeps its number, so the symbols still name its functions.
 //! The result is in images' digests: the same file must always give the same bytes.
 
+use std::collections::BTreeSet;
+
 use object::LittleEndian as Little;
-use object::elf::{ET_DYN, ET_EXEC, FileHeader64, SectionHeader64};
+use object::elf::{ET_DYN, ET_EXEC, FileHeader64, SHT_SYMTAB, SectionHeader64, Sym64};
 use object::pod::{bytes_of, from_bytes_mut};
-use object::read::elf::{FileHeader, ProgramHeader, SectionHeader};
+use object::read::elf::{FileHeader, ProgramHeader, SectionHeader, SectionTable};
 
 type Header = FileHeader64<Little>;
 type Section = SectionHeader64<Little>;
@@ -44,29 +46,38 @@ impl Tail {
             return None;
         }
         let start = loaded_size(header, file)?;
+        let is_in_tail =
+            |section: &Section| section.file_range(Little).is_some_and(|(offset, _)| offset >= start as u64);
+        let mut removed = BTreeSet::new();
+        for (index, section) in sections.enumerate() {
+            if is_in_tail(section) && sections.section_name(Little, section).ok()?.starts_with(b".debug_") {
+                removed.insert(index.0);
+            }
+        }
+        if removed.is_empty() || sections.iter().any(|section| must_stay_whole(section, &sections, start)) {
+            return None;
+        }
+
         let mut tail = Self { start, bytes: Vec::new(), table: 0 };
         let mut table = Vec::new();
-        let mut has_removed = false;
-        for section in sections.iter() {
-            let mut section: Section = *section;
-            match section.file_range(Little) {
-                Some((offset, _)) if offset >= start as u64 => {
-                    if sections.section_name(Little, &section).ok()?.starts_with(b".debug_") {
-                        // An entry of zeros stands for no section.
-                        table.extend([0; size_of::<Section>()]);
-                        has_removed = true;
-                        continue;
-                    }
-                    let offset = tail.append(section.data(Little, file).ok()?);
-                    section.sh_offset.set(Little, offset as u64);
-                }
-                Some((offset, size)) if offset.saturating_add(size) > start as u64 => return None,
-                _ => {}
+        for (index, section) in sections.enumerate() {
+            if removed.contains(&index.0) {
+                // An entry of zeros stands for no section.
+                table.extend([0; size_of::<Section>()]);
+                continue;
+            }
+            let mut section = *section;
+            if is_in_tail(&section) {
+                let offset = match section.sh_type(Little) {
+                    SHT_SYMTAB => tail.append(&symbols_outside(&removed, &mut section, file)?),
+                    _ => tail.append(section.data(Little, file).ok()?),
+                };
+                section.sh_offset.set(Little, offset as u64);
             }
             table.extend(bytes_of(&section));
         }
         tail.table = tail.append(&table);
-        has_removed.then_some(tail)
+        Some(tail)
     }
 
     /// Returns where they are in the file.
@@ -76,6 +87,32 @@ impl Tail {
         self.bytes.extend(bytes);
         offset
     }
+}
+
+/// Whether `section` would break: it is only partly loaded, or it knows the symbols by their numbers.
+fn must_stay_whole(section: &Section, sections: &SectionTable<'_, Header>, loaded: usize) -> bool {
+    let loaded = loaded as u64;
+    let (offset, size) = section.file_range(Little).unwrap_or_default();
+    let is_partly_loaded = offset < loaded && offset.saturating_add(size) > loaded;
+    let linked = sections.section(section.link(Little));
+    is_partly_loaded || linked.is_ok_and(|linked| linked.sh_type(Little) == SHT_SYMTAB)
+}
+
+/// The symbols of `table` that are in none of the `removed` sections. It corrects the counts in `table`.
+fn symbols_outside(removed: &BTreeSet<usize>, table: &mut Section, file: &[u8]) -> Option<Vec<u8>> {
+    let symbols: &[Sym64<Little>] = table.data_as_array(Little, file).ok()?;
+    let first_global = table.sh_info(Little) as usize;
+    let mut kept = Vec::new();
+    let mut locals = 0;
+    for (position, symbol) in symbols.iter().enumerate() {
+        if !removed.contains(&symbol.st_shndx.get(Little).into()) {
+            kept.extend(bytes_of(symbol));
+            locals += u32::from(position < first_global);
+        }
+    }
+    table.sh_size.set(Little, kept.len() as u64);
+    table.sh_info.set(Little, locals);
+    Some(kept)
 }
 
 /// A linker writes the table last. What follows it, such as the zip at the end of Tcl's library, is found by its place.
@@ -106,6 +143,7 @@ mod tests {
     use crate::system::process;
 
     const SOURCE: &str = "#include <stdio.h>\n\
+        __asm__(\".pushsection .debug_own\\nin_debug_section: .byte 0\\n.popsection\");\n\
         static int twice(int number) { return 2 * number; }\n\
         int main(void) { printf(\"%d\", twice(21)); }\n";
 
@@ -143,16 +181,19 @@ mod tests {
             assert!(printed(&whole, "readelf --sections a").contains(".debug_info"));
             assert!(!printed(&small, "readelf --sections a").contains(".debug_"));
             assert_eq!(printed(&small, "./a"), "42");
-            for script in ["nm a", "readelf --segments --string-dump=.comment a"] {
-                assert_eq!(printed(&small, script), printed(&whole, script));
-            }
+            let others = "readelf --segments --string-dump=.comment a";
+            assert_eq!(printed(&small, others), printed(&whole, others));
+            assert!(printed(&whole, "readelf --symbols a").contains("in_debug_section"));
+            assert!(!printed(&small, "readelf --symbols a").contains("in_debug_section"));
+            assert_eq!(printed(&small, "nm a"), printed(&whole, "strip --strip-debug a && nm a"));
             assert_eq!(stripped(&small), small);
         }
     }
 
     #[test]
-    fn an_object_file_a_program_with_an_appendix_and_a_text_stay() {
-        for file in [compiled(&["-c"]), [&PROGRAM[..], b"PK"].concat(), SOURCE.into(), Vec::new()] {
+    fn a_file_with_relocations_or_an_appendix_stays_and_so_does_a_text() {
+        let with_appendix = [&PROGRAM[..], b"PK"].concat();
+        for file in [compiled(&["-c"]), compiled(&["-Wl,--emit-relocs"]), with_appendix, SOURCE.into(), Vec::new()] {
             assert_eq!(stripped(&file), file);
         }
     }

@@ -39,10 +39,12 @@ fn the_lock_record_and_bundle_give_the_same_keys_and_digests() {
 fn the_same_interpreter_without_debugging_information_has_one_digest() {
     let (project, _) = released();
     project.edit("[wheels.w]", "[wheels.w]\ndebug-info = false");
+    // The cache starts with an interpreter's layer, which an earlier build of the tests may have made.
+    fs::remove_dir_all(project.cache.join("v1/records")).unwrap();
     let applied = project.mxb("apply image.python --locked --offline --json").ok();
     assert_eq!(
         applied.node("image.python")["outputs"]["digest"],
-        "sha256:d8c70214e7f7e1b1c0648b5450491f3c738f6f67a28ecd91a1e2b6b7373c5580"
+        "sha256:6298ae804214d777fa6abe26b48493b4290a091c44af8a64f01c3e671889bad8"
     );
 }
 
